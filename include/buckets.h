@@ -1,0 +1,49 @@
+/* What the datapath keeps for each client. Keys come from bucket_key(). */
+#pragma once
+
+#include "address.h"
+#include "limiter.h"
+
+/* In the maps `unproven_buckets`, `proven_buckets` and `kept_buckets`. */
+struct bucket {
+    struct meter meter; /* for open connections, `meter.state` is their number */
+    struct address client;
+    u64 passed;
+    u64 refused;    /* a cached verdict may hold some more */
+    u64 unshared;   /* spent here and not yet told to the fleet */
+    u32 born;       /* seconds of CLOCK_MONOTONIC */
+    u32 refused_at; /* likewise; 0 for never */
+    u16 quota;
+};
+
+enum bucket_table {
+    TABLE_UNPROVEN, /* packet, byte and connection rules: sources may be forged */
+    TABLE_PROVEN,   /* request rules, and strikes toward a ban */
+    TABLE_KEPT,     /* never evicted: global rules, plans and open connections */
+    BUCKET_TABLES,
+};
+
+/* Folded into a rule's salt for the buckets that it keeps beside its clients' own. */
+#define SALT_STRIKES 0x1ULL
+#define SALT_KNOWN_CLIENTS 0x2ULL
+
+/* In the map `bans`, which rules with ban-after fill. The key is that of the client's bucket. */
+struct ban {
+    struct address client;
+    u32 until; /* seconds of CLOCK_MONOTONIC */
+    u16 rule;
+};
+
+enum event_kind {
+    EVENT_LIMITED,       /* refused, for the first time in a while */
+    EVENT_QUIET_LIMITED, /* the same, for a client with a quiet history */
+    EVENT_BANNED,
+};
+
+/* In the ring buffer `events`. */
+struct event {
+    struct address client;
+    u32 seconds; /* until the client gets in again */
+    u16 quota;
+    u8 kind;
+};

@@ -1,0 +1,85 @@
+/* What the datapath keeps for TCP connections. Keys come from connection_key(). */
+#pragma once
+
+#include "hash.h"
+#include "reply.h"
+
+/* As the client dials it. Ports are in host order. */
+struct endpoints {
+    struct address client;
+    struct address server;
+    u16 client_port;
+    u16 server_port;
+};
+
+INLINE u64 connection_key_from(u64 client_hash, const struct endpoints *ends)
+{
+    u64 ports = (u64)ends->client_port << 16 | ends->server_port;
+
+    return hash_mix(client_hash + (ends->server.low ^ ends->server.high * HASH_MULTIPLIER)) ^
+           ports * HASH_MULTIPLIER;
+}
+
+INLINE u64 connection_key(const struct hash_seed *seed, const struct endpoints *ends)
+{
+    return connection_key_from(hash_address(seed, &ends->client), ends);
+}
+
+#define MAX_VLAN_TAGS 2
+
+/* The way back to a client. */
+struct link {
+    u32 ifindex;
+    u8 server_mac[6];
+    u8 client_mac[6];
+    bool has_ethernet;
+    u8 tag_count;
+    struct vlan_tag {
+        __be16 protocol;
+        u16 control;
+    } tags[MAX_VLAN_TAGS]; /* the outer one first */
+};
+
+enum divert_mode {
+    DIVERT_PLAIN, /* to the responder */
+    DIVERT_TLS,
+    DIVERT_KERNEL, /* answered by the datapath itself */
+};
+
+/* In the map `diverts`: a refused connection, which the application must not see. */
+struct divert {
+    struct link link;
+    u16 quota;       /* the rule or plan that refused; NO_QUOTA for a list */
+    u64 admitted_at; /* when the client may come back, in nanoseconds of CLOCK_MONOTONIC */
+    u64 whole_at;    /* when its bucket is whole again */
+    u64 deadline;    /* nothing is answered after this */
+    u64 bytes;       /* received from the client */
+    u32 client_syn;  /* the sequence number of its SYN */
+    u32 reply_seq;   /* where the reply begins */
+    u16 mss;
+    u8 mode;
+    bool proven; /* the client completed the handshake */
+    bool replied;
+    struct reply_facts reply;
+};
+
+#define NO_QUOTA 0xffff
+
+/* The start of every entry in the map `flows`; the rest is the datapath's own. */
+struct flow_identity {
+    struct endpoints ends;
+    struct link link;
+    bool spliced; /* its sequence numbers are shifted, so it cannot outlive the datapath */
+};
+
+/*
+ * A packet that waits its turn goes down the responder's veth with this in place of its MAC
+ * addresses. The agent sends it back unchanged when the wait is over.
+ */
+struct queue_ticket {
+    u8 magic[4];
+    u32 unused;
+    u32 wait_us;
+};
+
+#define QUEUE_MAGIC "\x02que"
