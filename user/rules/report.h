@@ -1,0 +1,78 @@
+/* Messages for the operator, and cleanup that is tied to a scope. */
+#pragma once
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, format_index + 1)))
+
+/*
+ * Each writes one line to standard error. Control characters and broken UTF-8 are escaped, so
+ * anything may be quoted. `code` is an errno of either sign, and comes back negative:
+ *
+ *     return report_error(ENOENT, "no rule is named '%s'", name);
+ *
+ * report_errno appends what the code means.
+ */
+int report_error(int code, const char *format, ...) PRINTF_LIKE(2);
+int report_errno(int code, const char *format, ...) PRINTF_LIKE(2);
+void report_warning(const char *format, ...) PRINTF_LIKE(1);
+void report_note(const char *format, ...) PRINTF_LIKE(1);
+
+/* Puts "PLACE:LINE: " before this thread's messages, until the scope ends. Line 0 is left out. */
+#define REPORT_AT(place, line) \
+    CLEANUP(report_leave) struct report_place report_outer = report_enter(place, line)
+
+struct report_place {
+    const char *name;
+    unsigned line;
+};
+
+struct report_place report_enter(const char *name, unsigned line);
+void report_leave(const struct report_place *outer);
+
+/* Sends messages to `stream` instead; NULL is standard error again. */
+void report_to(FILE *stream);
+
+/* Writes `text` with the same escapes as a message has. */
+void print_escaped(FILE *stream, const char *text);
+
+/* Returns the result of an allocation, or ends the program if it failed. */
+void *must(void *allocation) __attribute__((returns_nonnull));
+
+/* A new string, which the caller frees. */
+char *text_format(const char *format, ...) PRINTF_LIKE(1) __attribute__((returns_nonnull));
+
+#define CLEANUP(function) __attribute__((cleanup(function), unused))
+#define AUTO_FREE CLEANUP(cleanup_free)     /* any pointer from malloc, or NULL */
+#define AUTO_CLOSE CLEANUP(cleanup_close)   /* a descriptor, or a negative number */
+#define AUTO_FCLOSE CLEANUP(cleanup_fclose) /* a FILE *, or NULL */
+
+static inline void cleanup_free(void *pointer_variable)
+{
+    void *pointer;
+
+    memcpy(&pointer, pointer_variable, sizeof(pointer));
+    free(pointer);
+}
+
+void cleanup_close(const int *fd);
+void cleanup_fclose(FILE **stream);
+
+/* Move a resource out of a variable that would clean it up. */
+#define TAKE(pointer)                          \
+    ({                                         \
+        __typeof__(pointer) taken = (pointer); \
+        (pointer) = NULL;                      \
+        taken;                                 \
+    })
+
+static inline int take_fd(int *fd)
+{
+    int taken = *fd;
+
+    *fd = -1;
+    return taken;
+}

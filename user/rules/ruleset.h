@@ -1,0 +1,44 @@
+/*
+ * Reading and printing a ruleset. Whatever fails here has been reported, with file and line, and
+ * returns -EINVAL.
+ */
+#pragma once
+
+#include "rules/model.h"
+#include "rules/report.h"
+
+#define DEFAULT_RULES_FILE "/etc/xdp429/xdp429.conf"
+
+#define AUTO_RULESET CLEANUP(ruleset_free)
+
+/* No rules, and the default settings. */
+struct ruleset *ruleset_new(void);
+void ruleset_free(struct ruleset **ruleset);
+
+/* Parses and validates a file, and reads the lists that it names. */
+int ruleset_load(const char *path, struct ruleset **ruleset);
+
+/* Parses and validates text, such as ruleset_print made. It opens no file. */
+int ruleset_parse(const char *text, size_t size, struct ruleset **ruleset);
+
+/* Fills `read` in each client_list from its `files`. */
+int ruleset_read_lists(struct ruleset *ruleset);
+
+typedef u64 (*key_digester)(const void *context, const char *value, size_t size);
+
+/* Replaces every member that is a key value by its digest, and wipes the value. */
+void ruleset_digest_keys(struct ruleset *ruleset, key_digester digest, const void *context);
+
+/*
+ * Text that loads back to the same ruleset from any directory; the caller frees it. Equal rulesets
+ * print alike. Key values are left out, so digest them first.
+ */
+char *ruleset_print(const struct ruleset *ruleset);
+
+/* NULL if there is none. Letter case is ignored. */
+struct rule_spec *ruleset_find_rule(const struct ruleset *ruleset, const char *name);
+struct plan_spec *ruleset_find_plan(const struct ruleset *ruleset, const char *name);
+
+/* Whether `rule` names this port; `udp` is false for TCP. */
+bool rule_names_port(const struct ruleset *ruleset, const struct rule_spec *rule, u16 port,
+                     bool udp);

@@ -1,0 +1,50 @@
+/*
+ * Clients, durations, limits and keywords, to and from text. A parser that fails has reported the
+ * value and what would be accepted, and returns -EINVAL.
+ */
+#pragma once
+
+#include "rules/model.h"
+
+/* Returned by value, so `format_client(&client).text` can be an argument. */
+struct short_text {
+    char text[64];
+};
+
+#define DIGEST_MARK "key:" /* a digest is shown as this and 16 hexadecimal digits */
+
+/* An address, a prefix (host bits are cleared) or a digest. scan_client reports nothing. */
+bool scan_client(const char *text, struct prefix *client);
+int parse_client(const char *text, struct prefix *client);
+
+/* A single address has no "/32" or "/128". */
+struct short_text format_client(const struct prefix *client);
+struct short_text format_address(const struct address *address);
+
+/* "90s", "10m", "1h30m", "2 days", "500ms"; a bare number is seconds. */
+int parse_duration(const char *text, u64 *ns);
+int parse_seconds(const char *text, u32 *seconds);
+
+/* Exact, in the largest unit that divides it: "1m", "90s", "1d", "500ms". */
+struct short_text format_duration(u64 ns);
+
+/* "100/min", "20/10s", "10MB/s", "100 per minute", or a plain number. */
+int parse_limit(const char *text, struct limit *limit);
+struct short_text format_limit(const struct limit *limit);
+
+/* A whole number, which may be written 1,000,000 or 1M. */
+int parse_number(const char *text, u64 least, u64 most, u64 *number);
+
+/* A number, or a size such as 64kB or 1MiB, in which case `bytes` is set. */
+int parse_amount(const char *text, u64 *amount, bool *bytes);
+struct short_text format_amount(u64 amount, bool bytes);
+
+/* The words of the file, indexed by their enums. Each list ends with NULL. */
+extern const char *const protocol_names[];
+extern const char *const count_names[];
+extern const char *const algorithm_names[];
+extern const char *const key_kind_names[];
+extern const char *const action_names[];
+extern const char *const verdict_names[];
+extern const char *const scope_names[];
+extern const char *const mode_names[];
