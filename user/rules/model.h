@@ -50,7 +50,7 @@ struct port_range {
     enum protocol protocol; /* never PROTOCOL_OTHER */
 };
 
-/* `any` and `none` each stand alone. A TCP port has the same protocol in all rules. */
+/* `any` and `none` each stand alone. No port is both http and https, in any rules. */
 struct ports {
     struct port_range *ranges;
     size_t count;
@@ -64,6 +64,7 @@ struct limit {
     u64 amount;
     u64 window_ns;
     bool bytes;
+    const char *noun; /* what it says it counts, as in "5 packets/s": one of count_names, or NULL */
 };
 
 struct key_spec {

@@ -5,17 +5,23 @@
 #pragma once
 
 #include "rules/model.h"
+#include "rules/report.h"
 
 /* Returned by value, so `format_client(&client).text` can be an argument. */
 struct short_text {
     char text[64];
 };
 
+struct short_text short_format(const char *format, ...) PRINTF_LIKE(1);
+
 #define DIGEST_MARK "key:" /* a digest is shown as this and 16 hexadecimal digits */
 
 /* An address, a prefix (host bits are cleared) or a digest. scan_client reports nothing. */
 bool scan_client(const char *text, struct prefix *client);
 int parse_client(const char *text, struct prefix *client);
+
+/* Whether text that is no client was surely meant as an address, and so is no secret. */
+bool resembles_address(const char *text);
 
 /* A single address has no "/32" or "/128". */
 struct short_text format_client(const struct prefix *client);
@@ -39,6 +45,12 @@ int parse_number(const char *text, u64 least, u64 most, u64 *number);
 int parse_amount(const char *text, u64 *amount, bool *bytes);
 struct short_text format_amount(u64 amount, bool bytes);
 
+/* Compares without regard to letter case, and takes '_' and ' ' for '-'. */
+bool same_keyword(const char *text, const char *keyword);
+
+/* Finds `text` among `words`, which end with NULL. */
+int parse_keyword(const char *text, const char *const *words, u32 *index);
+
 /* The words of the file, indexed by their enums. Each list ends with NULL. */
 extern const char *const protocol_names[];
 extern const char *const count_names[];
@@ -48,3 +60,6 @@ extern const char *const action_names[];
 extern const char *const verdict_names[];
 extern const char *const scope_names[];
 extern const char *const mode_names[];
+extern const char *const retry_after_names[];
+extern const char *const quota_headers_names[];
+extern const char *const log_format_names[];
