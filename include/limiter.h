@@ -1,0 +1,164 @@
+/*
+ * The five algorithms behind one interface. Nothing here reads a clock or divides a signed number.
+ *
+ * - A meter changes by one compare-and-swap of its state, so CPUs that share it never admit too
+ *   much. One that keeps losing the race refuses, with a wait of zero. A refusal charges nothing.
+ * - The state is read before the stamp, and the stamp is STAMP_BUSY while a new rate takes the
+ *   meter over. So a swap that succeeds was computed at the rate that the state was kept in.
+ * - A cost above the capacity is admitted from a full meter, and the rest of it becomes debt.
+ *
+ * `log` is the meter's log under a sliding log. It may always be NULL.
+ */
+#pragma once
+
+#include "limiter/handover.h"
+
+#define METER_TRIES 8
+
+/* The answer to a request for `cost`, and the state that admitting it leaves. */
+INLINE u64 meter_judge(u64 state, const struct meter_log *log, const struct rate *rate, u64 cost,
+                       struct instant at, struct reading *reading)
+{
+    u64 need = smaller(larger(cost, 1), rate->capacity);
+
+    if (LIKELY(algorithm_is_bucket(rate->algorithm))) {
+        reading->wait_ns = bucket_wait_ns(state, rate, need, at.now_ns);
+        if (rate->algorithm == ALGORITHM_LEAKY_BUCKET)
+            reading->delay_ns = reading->wait_ns ? 0 : bucket_backlog_ns(state, rate, at.now_ns);
+        return bucket_charged(state, rate, cost, at.now_ns);
+    }
+    if (rate->algorithm == ALGORITHM_SLIDING_LOG) {
+        state = log_trimmed(state, log, rate->stamp, at.now_ns);
+        reading->wait_ns = log_wait_ns(state, log, rate, need, at.now_ns);
+        return log_charged(state, rate, cost, at.now_ns);
+    }
+    struct window window = window_at(state, rate->stamp, rate->limit, at);
+    reading->wait_ns = window_wait_ns(window, rate, need);
+    return window_charged(window, rate, cost, rate->max_cost);
+}
+
+/* Clears the reading. A limit of zero refuses all, and tells the client to wait one window. */
+INLINE bool rate_is_closed(const struct rate *rate, struct reading *reading)
+{
+    *reading = (struct reading){0};
+    if (LIKELY(rate->capacity))
+        return false;
+    reading->wait_ns = reading->reset_ns = rate->window_ns;
+    return true;
+}
+
+/* Whether `cost` would be admitted. Writes nothing but the reading. A cost of 0 asks about 1. */
+INLINE bool meter_peek(const struct meter *meter, const struct meter_log *log,
+                       const struct rate *rate, u64 cost, struct instant at,
+                       struct reading *reading)
+{
+    if (rate_is_closed(rate, reading))
+        return false;
+    meter_judge(meter_view(meter, rate, at), log, rate, smaller(cost, rate->max_cost), at, reading);
+    return !reading->wait_ns;
+}
+
+/* Charges `cost` if it is admitted. Sets the reading's wait and delay. */
+INLINE bool meter_take(struct meter *meter, struct meter_log *log, const struct rate *rate,
+                       u64 cost, struct instant at, struct reading *reading)
+{
+    if (rate_is_closed(rate, reading))
+        return false;
+    cost = smaller(cost, rate->max_cost);
+    meter_adopt(meter, rate, at);
+
+    for (int i = 0; i < METER_TRIES; i++) {
+        u64 state = LOAD_ONCE(meter->state);
+        if (UNLIKELY(!stamp_fits(LOAD_ONCE(meter->stamp), rate)))
+            continue;
+
+        u64 next = meter_judge(state, log, rate, cost, at, reading);
+        if (reading->wait_ns || !cost)
+            return !reading->wait_ns;
+        if (LIKELY(swap_if(&meter->state, state, next))) {
+            if (rate->algorithm == ALGORITHM_SLIDING_LOG)
+                log_record(log, next, cost, at.now_ns);
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Sets the reading's remaining count and reset, which only a reply needs, and leaves the rest. */
+INLINE void meter_read(const struct meter *meter, const struct meter_log *log,
+                       const struct rate *rate, struct instant at, struct reading *reading)
+{
+    if (!rate->capacity) {
+        rate_is_closed(rate, reading);
+        return;
+    }
+
+    u64 state = meter_view(meter, rate, at);
+    if (algorithm_is_bucket(rate->algorithm)) {
+        reading->remaining = bucket_remaining(state, rate, at.now_ns);
+        reading->reset_ns = bucket_backlog_ns(state, rate, at.now_ns);
+    } else if (rate->algorithm == ALGORITHM_SLIDING_LOG) {
+        state = log_trimmed(state, log, rate->stamp, at.now_ns);
+        reading->remaining = excess(rate->limit, log_count(state));
+        reading->reset_ns = log_wait_ns(state, log, rate, rate->limit, at.now_ns);
+    } else {
+        struct window window = window_at(state, rate->stamp, rate->limit, at);
+
+        reading->remaining = excess(rate->limit, window_used(&window, rate->stamp));
+        reading->reset_ns = window_wait_ns(window, rate, rate->limit);
+    }
+}
+
+/* Gives back what meter_take() charged at the same instant. */
+INLINE void meter_refund(struct meter *meter, struct meter_log *log, const struct rate *rate,
+                         u64 cost, struct instant at)
+{
+    (void)log; /* entries past the state's serial number are never read */
+    cost = smaller(cost, rate->max_cost);
+
+    for (int i = 0; i < METER_TRIES; i++) {
+        u64 state = LOAD_ONCE(meter->state);
+        u64 next;
+
+        if (!state || !stamp_fits(LOAD_ONCE(meter->stamp), rate))
+            return;
+        if (algorithm_is_bucket(rate->algorithm))
+            next = bucket_refunded(state, rate, cost, at.now_ns);
+        else if (rate->algorithm == ALGORITHM_SLIDING_LOG)
+            next = log_refunded(state, cost);
+        else
+            next = window_refunded(window_at(state, rate->stamp, rate->limit, at), rate, cost);
+        if (swap_if(&meter->state, state, next))
+            return;
+    }
+}
+
+#define METER_ANY_DEBT (~0ULL)
+
+/*
+ * Charges `cost` whether it fits or not, leaving at most `max_debt` units owed: 0 only empties the
+ * meter. A sliding log keeps no debt. Returns false after a lost race, having charged nothing.
+ */
+INLINE bool meter_force(struct meter *meter, struct meter_log *log, const struct rate *rate,
+                        u64 cost, struct instant at, u64 max_debt)
+{
+    if (!rate->capacity || !cost)
+        return true;
+    u64 ceiling = rate->capacity + smaller(max_debt, rate->max_cost - rate->capacity);
+    cost = smaller(cost, rate->max_cost);
+    meter_adopt(meter, rate, at);
+
+    for (int i = 0; i < METER_TRIES; i++) {
+        u64 state = LOAD_ONCE(meter->state);
+        if (!stamp_fits(LOAD_ONCE(meter->stamp), rate))
+            continue;
+
+        u64 next = state_forced(state, log, rate, cost, ceiling, at);
+        if (swap_if(&meter->state, state, next)) {
+            if (rate->algorithm == ALGORITHM_SLIDING_LOG)
+                log_record(log, next, cost, at.now_ns);
+            return true;
+        }
+    }
+    return false;
+}
