@@ -1,0 +1,1 @@
+"""Throwaway hosts, servers and clients for testing the real program in the real kernel."""
