@@ -44,5 +44,5 @@ $(BUILD)/user/datapath/load.o: $(SKELETON)
 clean:
 	rm -rf $(BUILD)
 
--include $(wildcard tests/*/build.mk packaging/build.mk)
+-include $(wildcard tests/*/build.mk scripts/lint.mk packaging/build.mk)
 -include $(shell find $(BUILD) -name '*.d' 2>/dev/null)

@@ -1,0 +1,11 @@
+# `make tidy` runs clang-tidy on every C file, with the flags that the build gives it.
+
+TIDY_SOURCES := $(wildcard bpf/*.c user/*/*.c tests/*/*.c)
+TIDY_TARGETS := $(TIDY_SOURCES:%=tidy/%)
+TIDY_FLAGS = $(if $(filter %.bpf.c,$<),$(BPF_FLAGS),$(USER_FLAGS)) -fno-caret-diagnostics
+
+.PHONY: tidy $(TIDY_TARGETS)
+tidy: $(TIDY_TARGETS)
+
+$(TIDY_TARGETS): tidy/%: % $(SKELETON)
+	clang-tidy --quiet $< -- $(TIDY_FLAGS)
