@@ -29,8 +29,9 @@ struct quota {
     struct rate rate; /* for open connections only `rate.limit` is read */
     u64 salt;         /* the same for as long as its buckets keep their meaning; 0 when unused */
     u16 rule;
-    bool shared; /* one bucket, at address zero, for all: `key = global` or a shared plan */
-    bool coarse; /* a packet or byte token bucket whose burst holds four kernel ticks of refill */
+    bool shared;   /* one bucket, at address zero, for all: `key = global` or a shared plan */
+    bool coarse;   /* a packet or byte token bucket whose burst holds four kernel ticks of refill */
+    char name[64]; /* the rule or the plan, for userspace */
 };
 
 /* A rule keeps its slot, and so its counters, for as long as it keeps its name. */
@@ -63,7 +64,8 @@ enum stage {
 };
 
 enum service_flag {
-    SERVICE_ANSWERS = 1 << 0, /* a connection or open-connection rule rejects: TC judges SYNs */
+    /* A connection rule rejects or queues, or an open-connection rule rejects: TC judges SYNs. */
+    SERVICE_ANSWERS = 1 << 0,
     /*
      * TC follows its connections. That takes TCP and: requests on http, open connections, or a
      * global packet, byte or connection rule.
@@ -79,9 +81,6 @@ struct service {
     u16 stage_start[STAGES + 1];
     u8 protocol; /* enum protocol */
     u8 flags;
-    /* The longest prefixes that its rules tell clients apart by. */
-    struct address ipv4_mask;
-    struct address ipv6_mask;
     u8 rules[MAX_RULES];
 };
 

@@ -12,17 +12,20 @@ struct endpoints {
     u16 server_port;
 };
 
-INLINE u64 connection_key_from(u64 client_hash, const struct endpoints *ends)
+/* What all of a client's packets to one server address share. */
+INLINE u64 pair_hash(u64 client_hash, const struct endpoints *ends)
 {
-    u64 ports = (u64)ends->client_port << 16 | ends->server_port;
+    return client_hash + (ends->server.low + ends->server.high * client_hash) * HASH_MULTIPLIER;
+}
 
-    return hash_mix(client_hash + (ends->server.low ^ ends->server.high * HASH_MULTIPLIER)) ^
-           ports * HASH_MULTIPLIER;
+INLINE u64 connection_key_from(u64 pair, const struct endpoints *ends)
+{
+    return pair ^ ((u64)ends->client_port << 16 | ends->server_port) * HASH_MULTIPLIER;
 }
 
 INLINE u64 connection_key(const struct hash_seed *seed, const struct endpoints *ends)
 {
-    return connection_key_from(hash_address(seed, &ends->client), ends);
+    return connection_key_from(pair_hash(hash_address(seed, &ends->client), ends), ends);
 }
 
 #define MAX_VLAN_TAGS 2
@@ -43,7 +46,9 @@ struct link {
 enum divert_mode {
     DIVERT_PLAIN, /* to the responder */
     DIVERT_TLS,
-    DIVERT_KERNEL, /* answered by the datapath itself */
+    DIVERT_KERNEL,   /* answered by the datapath itself */
+    DIVERT_SILENCED, /* over, and not answered */
+    DIVERT_QUEUED,   /* its SYN waits until `admitted_at` */
 };
 
 /* In the map `diverts`: a refused connection, which the application must not see. */
@@ -79,7 +84,7 @@ struct flow_identity {
 struct queue_ticket {
     u8 magic[4];
     u32 unused;
-    u32 wait_us;
+    u32 due_us; /* the low bits of CLOCK_MONOTONIC */
 };
 
 #define QUEUE_MAGIC "\x02que"

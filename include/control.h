@@ -26,10 +26,12 @@ struct control {
     bool responder_tls_full;
     bool detaching; /* no new splice may begin */
     u64 flows;      /* entries in the map `flows` */
+    u64 bans_until; /* when the last entry of `bans` ends, in seconds */
     u64 overflowed; /* not 0 once `spare_flows` has been used */
     /* TCP ports that have had a connection followed or diverted, which outlives its rule. */
     u8 followed_ports[65536];
     u32 span_key[SPAN_KEY_WORDS]; /* random */
+    u64 agent_counters[32];       /* for other commands to read */
 };
 
 /* Values of skb->mark on packets that we send ourselves. */

@@ -1,6 +1,6 @@
 /*
- * What each CPU keeps for itself in the map `cpus`, which userspace maps and sums. The entries
- * after the CPUs' own belong to the callers of the decision program.
+ * What each CPU keeps for itself in the map `cpus`, which userspace maps and sums. The first
+ * entries belong to the callers of the decision program.
  */
 #pragma once
 
@@ -55,7 +55,6 @@ struct cached_verdict {
 
 #define VERDICT_SETS 4096
 #define VERDICT_WAYS 2
-#define FIRST_SIGHTINGS 32768
 
 struct cpu {
     struct cached_verdict verdicts[VERDICT_SETS][VERDICT_WAYS];
@@ -67,5 +66,4 @@ struct cpu {
     u64 insert_budget;
     u64 answer_budget;
     u64 event_budgets[2];
-    u16 first_sightings[FIRST_SIGHTINGS];
 } __attribute__((aligned(64)));
