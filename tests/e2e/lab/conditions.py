@@ -1,6 +1,7 @@
 """What real networks do to a limiter: firewalls, containers, loss and offloads."""
 
-from .network import CONTAINER_LINK, enable_forwarding, link_address, route_via
+from .network import (CLIENT_LINK, CONTAINER_LINK, SERVER_LINK, enable_forwarding, link_address,
+                      route_via)
 
 
 def deny_by_default(host):
@@ -78,3 +79,9 @@ def set_offloads(network, enabled):
         devices += [(network.router, "eth0"), (network.router, "eth1")]
     for host, device in devices:
         host.run("ethtool", "--offload", device, *features)
+
+
+def retransmit_quickly(network):
+    """Spares a test with a router most of its waiting for lost packets."""
+    for host, link, end in ((network.server, SERVER_LINK, 2), (network.client, CLIENT_LINK, 1)):
+        host.ip(f"route replace default via {link_address(network.family, link, end)} rto_min 20ms")

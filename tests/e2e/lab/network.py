@@ -38,10 +38,13 @@ def bring_up(link, *ends):
                 f"address add {link_address(6, link, end)}/64 dev {device} nodad",
                 f"link set {device} up")
     for host, device in ends:
-        wait_until(lambda: _has_link_local_address(host, device), f"{device} to come up")
+        wait_until(lambda: _is_ready(host, device), f"{device} to come up")
 
 
-def _has_link_local_address(host, device):
+def _is_ready(host, device):
+    """A link-local address is the last thing that a device gets. WireGuard's get none."""
+    if device.startswith("wg"):
+        return True
     rows = (line.split() for line in host.proc("if_inet6").splitlines())
     return any(row[0].startswith("fe80") and row[4] == "80" and row[5] == device for row in rows)
 
@@ -63,6 +66,7 @@ class Network:
 
     def __init__(self, family=4, router=False):
         self.family = family
+        self.socket_family = ADDRESS_FAMILIES[family]
         self._hosts = []
         self.server = self.add_host()
         self.client = self.add_host()
@@ -100,12 +104,12 @@ class Network:
         return f"{scheme}://{host}:{port}{path}"
 
     def client_socket(self, kind=socket.SOCK_STREAM, client=1, source_port=0):
-        made = self.client.socket(ADDRESS_FAMILIES[self.family], kind)
+        made = self.client.socket(self.socket_family, kind)
         made.bind((self.address(client), source_port))
         return made
 
     def server_socket(self, port, kind=socket.SOCK_STREAM):
-        made = self.server.socket(ADDRESS_FAMILIES[self.family], kind)
+        made = self.server.socket(self.socket_family, kind)
         made.bind(("", port))
         if kind == socket.SOCK_STREAM:
             made.listen(128)
