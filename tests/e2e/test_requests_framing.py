@@ -241,9 +241,9 @@ def test_forged_packets_get_no_payload_and_spend_nobodys_requests(net, nginx, li
     nobody = Path(unowned_address(net.family, 1), net.server_address)
 
     def forge(path):
-        for port in range(4000, 4020):
-            if port % 2:
-                wire.send(path.ip(TCP, path.tcp(port, 80, SYN, seq=0, data=LOGIN * (port % 4 // 2))))
+        for port, syn_data in enumerate([None, b"", LOGIN] * 6, 4000):
+            if syn_data is not None:
+                wire.send(path.ip(TCP, path.tcp(port, 80, SYN, seq=0, data=syn_data)))
             wire.send(path.ip(TCP, path.tcp(port, 80, PSH | ACK, seq=1, ack=port, data=LOGIN)))
 
     forge(victim)
