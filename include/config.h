@@ -31,7 +31,6 @@ struct quota {
     u16 rule;
     bool shared;   /* one bucket, at address zero, for all: `key = global` or a shared plan */
     bool coarse;   /* a packet or byte token bucket whose burst holds four kernel ticks of refill */
-    char name[64]; /* the rule or the plan, for userspace */
 };
 
 /* A rule keeps its slot, and so its counters, for as long as it keeps its name. */

@@ -12,7 +12,6 @@
 enum decision_kind {
     DECISION_REQUEST, /* judge `head` by the request rules of `port` */
     DECISION_NAMED,   /* charge `client`, an address or a digest, under `rule` */
-    DECISION_PEER,    /* admitted if `client` is a trusted proxy, else denied; counts nothing */
 };
 
 enum decision_outcome {
