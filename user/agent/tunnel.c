@@ -1,0 +1,197 @@
+#include "agent/tunnel.h"
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "agent/loop.h"
+#include "datapath/clock.h"
+#include "rules/report.h"
+
+/* Forward secrecy only, so no key ever decrypts; and the cheapest curve first. */
+#define PRIORITIES                                                                \
+    "NORMAL:-VERS-ALL:+VERS-TLS1.3:+VERS-TLS1.2:-KX-ALL:+ECDHE-ECDSA:+ECDHE-RSA:" \
+    "-GROUP-ALL:+GROUP-X25519:+GROUP-SECP256R1:+GROUP-SECP384R1:+GROUP-SECP521R1"
+
+#define ANY_EDGE (EV_READ | EV_WRITE | EV_ET | EV_PERSIST)
+
+/* Bytes on their way in one direction. */
+struct leg {
+    size_t start;
+    size_t end;
+    bool ended;
+    char bytes[4096];
+};
+
+struct tunnel {
+    const struct tunnel_host *host;
+    void *owner;
+    char rule[NAME_LENGTH_MAX + 1];
+    gnutls_session_t session;
+    struct event *client_event;
+    struct event *plain_event; /* NULL during the handshake */
+    int plain_fd;
+    struct leg request;
+    struct leg reply;
+};
+
+static bool must_wait(ssize_t result)
+{
+    return result == GNUTLS_E_AGAIN || result == GNUTLS_E_INTERRUPTED;
+}
+
+static void relay_request(struct tunnel *tunnel)
+{
+    struct leg *leg = &tunnel->request;
+
+    while (!leg->ended) {
+        ssize_t size;
+
+        if (leg->start == leg->end) {
+            size = gnutls_record_recv(tunnel->session, leg->bytes, sizeof(leg->bytes));
+            if (must_wait(size))
+                return;
+            if (size <= 0)
+                break;
+            leg->start = 0;
+            leg->end = size;
+        }
+        size = send(tunnel->plain_fd, leg->bytes + leg->start, leg->end - leg->start, 0);
+        if (size < 0 && errno == EAGAIN)
+            return;
+        if (size < 0)
+            break;
+        leg->start += size;
+    }
+    leg->ended = true;
+    shutdown(tunnel->plain_fd, SHUT_WR);
+}
+
+/* Returns whether the tunnel has more to do. */
+static bool relay_reply(struct tunnel *tunnel)
+{
+    struct leg *leg = &tunnel->reply;
+
+    while (!leg->ended) {
+        ssize_t size;
+
+        if (leg->start == leg->end) {
+            size = recv(tunnel->plain_fd, leg->bytes, sizeof(leg->bytes), 0);
+            if (size < 0 && errno == EAGAIN)
+                return true;
+            if (size <= 0)
+                break;
+            leg->start = 0;
+            leg->end = size;
+        }
+        size = gnutls_record_send(tunnel->session, leg->bytes + leg->start, leg->end - leg->start);
+        if (size < 0)
+            return must_wait(size);
+        leg->start += size;
+    }
+    leg->ended = true;
+    return must_wait(gnutls_bye(tunnel->session, GNUTLS_SHUT_WR));
+}
+
+static void advance(int fd, short what, void *argument);
+
+static bool open_plain_side(struct tunnel *tunnel)
+{
+    int ends[2];
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends))
+        return false;
+    tunnel->plain_fd = ends[0];
+    tunnel->plain_event = loop_watch(tunnel->host->loop, ends[0], ANY_EDGE, advance, tunnel);
+    tunnel->host->established(tunnel->owner, ends[1]);
+    return true;
+}
+
+/* Returns whether the tunnel has more to do. */
+static bool shake_hands(struct tunnel *tunnel)
+{
+    u64 started = monotonic_ns();
+    int result = gnutls_handshake(tunnel->session);
+
+    tunnel->host->spent(monotonic_ns() - started);
+    if (must_wait(result))
+        return true;
+    if (result)
+        gnutls_alert_send_appropriate(tunnel->session, result);
+    return !result && open_plain_side(tunnel);
+}
+
+static void advance(int fd, short what, void *argument)
+{
+    struct tunnel *tunnel = argument;
+    bool goes_on = tunnel->plain_event || shake_hands(tunnel);
+
+    (void)fd;
+    (void)what;
+    if (goes_on && tunnel->plain_event) {
+        relay_request(tunnel);
+        goes_on = relay_reply(tunnel);
+    }
+    if (!goes_on)
+        tunnel->host->finished(tunnel->owner);
+}
+
+static int choose_certificate(gnutls_session_t session)
+{
+    const struct tunnel *tunnel = gnutls_session_get_ptr(session);
+    gnutls_certificate_credentials_t credentials;
+    char host[256];
+    size_t size = sizeof(host);
+    unsigned type;
+
+    if (gnutls_server_name_get(session, host, &size, &type, 0))
+        host[0] = '\0';
+    credentials = certificates_choose(tunnel->host->certificates, tunnel->rule, host);
+    if (!credentials)
+        return GNUTLS_E_INSUFFICIENT_CREDENTIALS;
+    return gnutls_credentials_set(session, GNUTLS_CRD_CERTIFICATE, credentials);
+}
+
+static bool start_session(struct tunnel *tunnel, int client_fd)
+{
+    static const gnutls_datum_t http = {(unsigned char *)"http/1.1", 8};
+    static gnutls_priority_t priorities;
+
+    if ((!priorities && gnutls_priority_init(&priorities, PRIORITIES, NULL)) ||
+        gnutls_init(&tunnel->session, GNUTLS_SERVER | GNUTLS_NONBLOCK))
+        return false;
+    gnutls_session_set_ptr(tunnel->session, tunnel);
+    gnutls_transport_set_int(tunnel->session, client_fd);
+    gnutls_handshake_set_post_client_hello_function(tunnel->session, choose_certificate);
+    return !gnutls_priority_set(tunnel->session, priorities) &&
+           !gnutls_alpn_set_protocols(tunnel->session, &http, 1, 0) &&
+           !gnutls_session_ticket_enable_server(tunnel->session, tunnel->host->ticket_key);
+}
+
+struct tunnel *tunnel_new(const struct tunnel_host *host, int client_fd, const char *rule,
+                          void *owner)
+{
+    CLEANUP(tunnel_free) struct tunnel *tunnel = must(calloc(1, sizeof(*tunnel)));
+
+    tunnel->host = host;
+    tunnel->owner = owner;
+    snprintf(tunnel->rule, sizeof(tunnel->rule), "%s", rule);
+    if (!start_session(tunnel, client_fd))
+        return NULL;
+    tunnel->client_event = loop_watch(host->loop, client_fd, ANY_EDGE, advance, tunnel);
+    return TAKE(tunnel);
+}
+
+void tunnel_free(struct tunnel **pointer)
+{
+    struct tunnel *tunnel = TAKE(*pointer);
+
+    if (!tunnel)
+        return;
+    loop_forget(&tunnel->client_event);
+    if (tunnel->plain_event) {
+        loop_forget(&tunnel->plain_event);
+        close(tunnel->plain_fd);
+    }
+    gnutls_deinit(tunnel->session);
+    free(tunnel);
+}

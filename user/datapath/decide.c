@@ -1,0 +1,16 @@
+#include "datapath/decide.h"
+
+#include <bpf/bpf.h>
+
+struct decision *decision_begin(const struct instance *instance, enum decision_caller caller)
+{
+    return memset(&instance->decisions[caller], 0, offsetof(struct decision, head));
+}
+
+int decision_ask(const struct instance *instance, struct decision *decision)
+{
+    u64 caller = decision - instance->decisions;
+    LIBBPF_OPTS(bpf_test_run_opts, run, .ctx_in = &caller, .ctx_size_in = sizeof(caller));
+
+    return bpf_prog_test_run_opts(instance_program(instance, "decide"), &run);
+}
