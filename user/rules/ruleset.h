@@ -18,6 +18,12 @@ void ruleset_free(struct ruleset **ruleset);
 /* Parses and validates a file, and reads the lists that it names. */
 int ruleset_load(const char *path, struct ruleset **ruleset);
 
+/* Only parses it, for a caller that has changes to make first: see rules/section.h. */
+int ruleset_read(const char *path, struct ruleset **ruleset);
+
+/* Fills in the defaults, and refuses what cannot work. It opens no file. */
+int ruleset_validate(struct ruleset *ruleset);
+
 /* Parses and validates text, such as ruleset_print made. It opens no file. */
 int ruleset_parse(const char *text, size_t size, struct ruleset **ruleset);
 
@@ -42,3 +48,21 @@ struct plan_spec *ruleset_find_plan(const struct ruleset *ruleset, const char *n
 /* Whether `rule` names this port; `udp` is false for TCP. */
 bool rule_names_port(const struct ruleset *ruleset, const struct rule_spec *rule, u16 port,
                      bool udp);
+
+/* Whether one of its ranges is written with this protocol. */
+bool rule_names_protocol(const struct rule_spec *rule, enum protocol protocol);
+
+/* Whether it has a port on which `action = reject` is an HTTP reply. */
+bool rule_can_answer(const struct rule_spec *rule);
+
+/* Packets and bytes, as against requests and connections. */
+static inline bool rule_counts_traffic(const struct rule_spec *rule)
+{
+    return rule->count == COUNT_PACKETS || rule->count == COUNT_BYTES;
+}
+
+/* Whether its clients can be key values: from requests, or named by an application that asks. */
+static inline bool rule_takes_keys(const struct rule_spec *rule)
+{
+    return rule->key.name || rule->ports.none;
+}
