@@ -62,6 +62,8 @@ INLINE bool meter_peek(const struct meter *meter, const struct meter_log *log,
 INLINE bool meter_take(struct meter *meter, struct meter_log *log, const struct rate *rate,
                        u64 cost, struct instant at, struct reading *reading)
 {
+    if (UNLIKELY(!cost))
+        return meter_peek(meter, log, rate, cost, at, reading);
     if (rate_is_closed(rate, reading))
         return false;
     cost = smaller(cost, rate->max_cost);
@@ -73,8 +75,8 @@ INLINE bool meter_take(struct meter *meter, struct meter_log *log, const struct 
             continue;
 
         u64 next = meter_judge(state, log, rate, cost, at, reading);
-        if (reading->wait_ns || !cost)
-            return !reading->wait_ns;
+        if (reading->wait_ns)
+            return false;
         if (LIKELY(swap_if(&meter->state, state, next))) {
             if (rate->algorithm == ALGORITHM_SLIDING_LOG)
                 log_record(log, next, cost, at.now_ns);

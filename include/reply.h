@@ -38,15 +38,10 @@ INLINE u8 reply_find_origin(const struct reply_origins *origins, u64 hash)
     return 0;
 }
 
-INLINE bool reply_names_origin(const struct reply_template *template, u8 origin)
-{
-    return ((u32) template->origins << 1) >> (origin & 31) & 1;
-}
-
 /* Whether scripts from this origin may read the reply, and so whether a preflight gets a 204. */
 INLINE bool reply_allows_origin(const struct reply_template *template, u8 origin)
 {
-    return template->any_origin || reply_names_origin(template, origin);
+    return template->any_origin || (2U * template->origins >> (origin & 31) & 1);
 }
 
 INLINE enum reply_form reply_form_for(const struct reply_template *template,
@@ -73,7 +68,7 @@ INLINE void reply_begin(struct reply_buffer *buffer, const struct reply_template
     buffer->piece = template->first_piece[within(reply_form_for(template, facts), REPLY_FORMS)];
     buffer->origin = facts->origin - 1;
     buffer->flags = facts->flags | REPLY_ALWAYS |
-                    reply_names_origin(template, facts->origin) * REPLY_NAMED_ORIGIN;
+                    !reply_allows_origin(template, facts->origin) * REPLY_FOREIGN_ORIGIN;
 
     values[FIELD_NONE].start = REPLY_VALUE_SIZE;
     value_set_date(&values[FIELD_DATE], facts->unix_time);

@@ -27,7 +27,7 @@ struct meter {
 
 #define METER_LOG_ENTRIES 128
 
-/* What a sliding log keeps beside its meter. Losing it makes the meter stricter for one window. */
+/* What a sliding log keeps beside its meter. Losing it makes the meter stricter for a while. */
 struct meter_log {
     u64 entries[METER_LOG_ENTRIES];
 };

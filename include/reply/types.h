@@ -21,7 +21,7 @@ enum reply_flag {
     REPLY_MINIMAL = 1 << 5,   /* status, Date and Retry-After, in REPLY_MINIMAL_MAX_SIZE bytes */
     REPLY_ADMITTED = 1 << 6,  /* a 200 with only the quota headers */
     /* The renderer's own. */
-    REPLY_NAMED_ORIGIN = 1 << 7,
+    REPLY_FOREIGN_ORIGIN = 1 << 7,
     REPLY_ALWAYS = 1 << 8,
 };
 
