@@ -60,9 +60,14 @@ INLINE void put_name(u8 *text, const char names[][4], u64 index)
 
 INLINE void value_set_date(struct reply_value *value, u64 unix_time)
 {
-    static const char weekdays[8][4] = {"Thu", "Fri", "Sat", "Sun", "Mon", "Tue", "Wed"};
-    static const char months[16][4] = {"Mar", "Apr", "May", "Jun", "Jul", "Aug",
-                                       "Sep", "Oct", "Nov", "Dec", "Jan", "Feb"};
+    /* One table: clang 14 puts one of 32 bytes in a section that its BTF then misnames. */
+    static const struct {
+        char weekdays[8][4];
+        char months[16][4];
+    } names = {
+        {"Thu", "Fri", "Sat", "Sun", "Mon", "Tue", "Wed"},
+        {"Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec", "Jan", "Feb"},
+    };
 
     if (LIKELY(value->unix_time == unix_time && value->start))
         return;
@@ -78,9 +83,9 @@ INLINE void value_set_date(struct reply_value *value, u64 unix_time)
     u32 second = unix_time % SECONDS_PER_DAY;
 
     u8 *text = VALUE_SET_LITERAL(value, "Www, DD Mmm YYYY hh:mm:ss GMT");
-    put_name(text, weekdays, within(days % 7, LENGTH_OF(weekdays)));
+    put_name(text, names.weekdays, within(days % 7, LENGTH_OF(names.weekdays)));
     put_two_digits(text + 5, day_of_year - (153 * month + 2) / 5 + 1);
-    put_name(text + 8, months, within(month, LENGTH_OF(months)));
+    put_name(text + 8, names.months, within(month, LENGTH_OF(names.months)));
     put_two_digits(text + 12, year / 100);
     put_two_digits(text + 14, year);
     put_two_digits(text + 17, second / 3600);
