@@ -10,7 +10,7 @@
 #include "base.h"
 
 #define HTTP_KEY_SOURCES 8
-#define HTTP_NAME_MAX 80     /* bytes in the name of a header, cookie or query parameter */
+#define HTTP_NAME_MAX 72     /* bytes in the name of a header, cookie or query parameter */
 #define HTTP_PATH_DEPTH 8    /* segments in a path pattern; a request may have any number */
 #define HTTP_SUFFIX_LABELS 4 /* labels after the star in `*.example.org` */
 #define HTTP_OPENINGS 64
@@ -87,8 +87,7 @@ struct http_interest {
     struct http_digest_key digest_key;
     u8 wants;
     u8 sources_in[HTTP_PLACES]; /* bit n is set when key source n is found in that place */
-    u8 host_source;             /* the bit of the source that is the Host header, if any */
-    u8 origin_source;           /* likewise for Origin */
+    u8 host_source;             /* one more than the source that is the Host header; 0 for none */
     bool client_header_is_rfc7239;
     struct http_opening openings[HTTP_OPENINGS];
     struct http_name client_header;
