@@ -94,7 +94,8 @@ def test_a_client_cannot_choose_its_address_path_rule_or_cost(net, app, limiter,
 def test_a_preflight_of_a_refused_client_succeeds_without_the_application(app, limiter, fetch):
     origin = "https://app.example.org"
     limiter.run(rules=SITE.replace("2/h", f"0/s\ncors-origins = {origin}"), settings=SETTINGS)
-    preflight = fetch("/", "-XOPTIONS", f"-HOrigin: {origin}", "-HAccess-Control-Request-Method: PUT")
+    preflight = fetch("/", "-XOPTIONS", f"-HOrigin: {origin}",
+                      "-HAccess-Control-Request-Method: PUT")
     refusal = fetch("/", "-XPUT", f"-HOrigin: {origin}")
     assert (preflight.status, refusal.status) == (204, 429)
     assert preflight.headers["access-control-allow-origin"] == origin

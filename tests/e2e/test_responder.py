@@ -29,7 +29,7 @@ def test_each_kind_of_request_gets_the_whole_reply_and_an_end(net, limiter):
     requests = [request_bytes(), b"GET / HTTP/1.0\r\n\r\n", request_bytes() * 3,
                 request_bytes(headers={"Cookie": "a=" + "b" * 20000}),
                 request_bytes(method="POST", body=b"small"),
-                request_bytes(method="PUT", headers={"Expect": "100-continue", "Content-Length": 9})]
+                request_bytes("/", "PUT", {"Expect": "100-continue", "Content-Length": 9})]
     for request in requests:
         with net.connect() as connection:
             reply = connection.exchange(request)
@@ -68,7 +68,8 @@ def test_a_link_local_client_is_answered(net, limiter):
     rows = (line.split() for line in net.server.proc("if_inet6").splitlines())
     server, = (row[0] for row in rows if row[0].startswith("fe80") and row[5] == "eth0")
     with net.client.entered():
-        address = (str(ipaddress.IPv6Address(int(server, 16))), 80, 0, socket.if_nametoindex("eth0"))
+        zone = socket.if_nametoindex("eth0")
+    address = (str(ipaddress.IPv6Address(int(server, 16))), 80, 0, zone)
     assert Connection(net.client.socket(socket.AF_INET6), address).request().status == 429
 
 
