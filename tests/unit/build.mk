@@ -5,7 +5,9 @@ CMOCKA_LIBS = $(shell pkg-config --libs cmocka)
 
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
 UNIT_HELPERS := $(filter-out tests/unit/test_%,$(wildcard tests/unit/*.c))
-UNIT_OBJECTS := $(patsubst %.c,$(BUILD)/sanitized/%.o,$(wildcard user/rules/*.c) $(UNIT_HELPERS))
+KERNEL_FREE := $(patsubst %,user/datapath/%.c,clock compile entries members range_table services)
+UNIT_OBJECTS := $(patsubst %.c,$(BUILD)/sanitized/%.o,\
+	$(wildcard user/rules/*.c) $(KERNEL_FREE) $(UNIT_HELPERS))
 
 .PHONY: unit-tests
 unit-tests: $(UNIT_TESTS)

@@ -27,6 +27,12 @@ int instance_walk_buckets(const struct instance *instance, bucket_visitor visit,
 int instance_find_bucket(const struct instance *instance, u16 quota, const struct address *client,
                          struct bucket_view *view);
 
+/*
+ * What a client's own bucket has left, and how long its next unit must wait; not for open
+ * connections. It costs a system call under a sliding log, and none otherwise.
+ */
+struct reading instance_read_meter(const struct instance *instance, const struct bucket_view *view);
+
 typedef void (*ban_visitor)(void *context, const struct ban *ban);
 
 /* Visits the automatic bans that are in force. */

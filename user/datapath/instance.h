@@ -11,21 +11,12 @@
 #include "config.h"
 #include "control.h"
 #include "cpu.h"
+#include "datapath/pins.h"
 #include "decision.h"
 #include "rules/report.h"
 
 #define DEFAULT_INSTANCE "default"
 #define INSTANCE_NAME_MAX 32 /* letters, digits, '-' and '_' */
-#define MAX_PINS 48
-
-/* Open descriptors of maps or programs, by the names that they have in bpf/. */
-struct pins {
-    struct pin {
-        char name[32];
-        int fd;
-    } items[MAX_PINS];
-    size_t count;
-};
 
 struct instance {
     char name[INSTANCE_NAME_MAX + 1];
@@ -44,9 +35,9 @@ struct instance {
     int directory; /* this one's */
     int blobs;
     int command_lock;
-    bool private;
+    bool is_private;
     bool protects;
-    struct address protected;
+    struct address protected_client;
 };
 
 enum instance_use {
@@ -73,6 +64,9 @@ void instance_unlock(struct instance *instance);
 
 /* False once it has been detached, even if another has since been attached under its name. */
 bool instance_is_attached(const struct instance *instance);
+
+/* Whether `attach` has replaced the programs since this handle was opened. It needs root. */
+bool instance_was_upgraded(const struct instance *instance);
 
 /* Descriptors that belong to the handle; -ENOENT for an unknown name. */
 int instance_map(const struct instance *instance, const char *name);

@@ -29,6 +29,12 @@ int instance_reload(struct instance *instance, struct ruleset *ruleset, const ch
 int instance_tune(struct instance *instance, struct ruleset *ruleset);
 
 /*
+ * Digests keys with another secret from now on. Members that are key values are read again from the
+ * file last loaded. What commands added by key, and the keys' buckets, no longer match.
+ */
+int instance_replace_secret(struct instance *instance, const struct http_digest_key *secret);
+
+/*
  * Guards the live rules' interfaces that have appeared, or been made anew, since they were applied.
  * Returns how many it guarded.
  */

@@ -3,7 +3,7 @@
 
 #include "datapath/entries.h"
 #include "datapath/instance.h"
-#include "rules/model.h"
+#include "datapath/members.h"
 
 /* Adds allows and bans. Each replaces an entry of the same kind for the same client. */
 int instance_lists_add(struct instance *instance, const struct entry *entries, size_t count);
@@ -27,21 +27,7 @@ int instance_members_add(struct instance *instance, const char *plan, const stru
 int instance_members_remove(struct instance *instance, const char *plan,
                             const struct prefix *clients, size_t count);
 
-/* Members that commands added outlast their plan, and count again when it comes back. */
-struct members {
-    struct member_plan {
-        char name[NAME_LENGTH_MAX + 2];
-        u16 quota; /* 0 when no live plan has this name */
-        u16 rule;  /* its slot */
-    } plans[2 * MAX_PLANS];
-    size_t plan_count;
-    struct entries entries; /* entry.plan indexes `plans` */
-};
-
-#define AUTO_MEMBERS CLEANUP(members_free)
-
 int instance_members_read(const struct instance *instance, struct members *members);
-void members_free(struct members *members);
 
 /* What the datapath's tables say of one client. Times that have passed read as 0. */
 struct standing {

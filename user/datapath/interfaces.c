@@ -1,0 +1,166 @@
+#include "datapath/interfaces.h"
+
+#include "datapath/handle.h"
+#include "datapath/hooks.h"
+
+static const struct device *device_at(const struct devices *devices, unsigned ifindex)
+{
+    for (size_t i = 0; i < devices->count; i++) {
+        if (devices->items[i].ifindex == ifindex)
+            return &devices->items[i];
+    }
+    return NULL;
+}
+
+static int add_device(struct devices *devices, const char *name)
+{
+    struct device device;
+    int error = netlink_find_device(name, &device);
+
+    if (!error && !device_at(devices, device.ifindex) && devices->count < MAX_INTERFACES)
+        devices->items[devices->count++] = device;
+    return error == -ENODEV ? 0 : error;
+}
+
+int interfaces_find(const struct strings *names, struct devices *devices)
+{
+    int error = 0;
+
+    devices->count = 0;
+    for (size_t i = 0; !error && i < names->count; i++)
+        error = add_device(devices, names->items[i]);
+    return error;
+}
+
+static bool is_among(const struct strings *names, const char *name)
+{
+    for (size_t i = 0; i < names->count; i++) {
+        if (!strcmp(names->items[i], name))
+            return true;
+    }
+    return false;
+}
+
+/* The device among `devices` that sees all of this one's traffic. */
+static const struct device *also_crossed(const struct devices *devices, const struct device *device)
+{
+    if (!strcmp(device->kind, "vlan") && device_at(devices, device->parent))
+        return device_at(devices, device->parent);
+    return device_at(devices, device->master);
+}
+
+int interfaces_check(const struct strings *names, const struct devices *devices,
+                     const struct strings *awaited)
+{
+    for (size_t i = 0; i < names->count; i++) {
+        const char *name = names->items[i];
+
+        if (device_at(devices, if_nametoindex(name)))
+            continue;
+        if (!is_among(awaited, name))
+            return report_error(ENODEV, "there is no interface named '%s'; 'ip link' lists them",
+                                name);
+        report_warning("there is no interface named '%s' yet; the agent will guard it when it "
+                       "appears",
+                       name);
+    }
+    for (size_t i = 0; i < devices->count; i++) {
+        const struct device *other = also_crossed(devices, &devices->items[i]);
+
+        if (other)
+            return report_error(EINVAL,
+                                "traffic on %s also crosses %s, and would be charged twice; name "
+                                "only one of them",
+                                devices->items[i].name, other->name);
+    }
+    return 0;
+}
+
+int interfaces_check_namespace(const struct instance *instance)
+{
+    if (handle_is_at_home(instance))
+        return 0;
+    return report_error(EXDEV,
+                        "instance '%s' guards another network namespace; run this command there, "
+                        "or choose another --instance. If that namespace is gone, remove " PINS_ROOT
+                        "/%s",
+                        instance->name, instance->name);
+}
+
+int interfaces_guard(const struct instance *instance, const struct pins *programs,
+                     const struct devices *devices, enum attach_mode mode)
+{
+    int error = 0;
+
+    for (size_t i = 0; !error && i < devices->count; i++)
+        error = hooks_guard(instance, programs, &devices->items[i], mode);
+    return error;
+}
+
+/* 0 at the end of the listing. */
+static unsigned next_touched(DIR *listing)
+{
+    const char *name = listing_next(listing);
+
+    return name ? strtoul(name, NULL, 10) : 0;
+}
+
+static void set_detaching(const struct instance *instance, bool detaching)
+{
+    if (instance->control)
+        __atomic_store_n(&instance->control->detaching, detaching, __ATOMIC_SEQ_CST);
+}
+
+int interfaces_release_others(const struct instance *instance, const struct devices *kept)
+{
+    AUTO_LISTING DIR *listing = listing_open(instance->directory, "interfaces");
+    int error = 0;
+
+    for (unsigned ifindex; !error && (ifindex = next_touched(listing));) {
+        if (device_at(kept, ifindex))
+            continue;
+        set_detaching(instance, true);
+        error = hooks_release(instance, ifindex);
+    }
+    set_detaching(instance, false);
+    return error;
+}
+
+void interfaces_forget_gone(const struct instance *instance)
+{
+    AUTO_LISTING DIR *listing = listing_open(instance->directory, "interfaces");
+    char name[IF_NAMESIZE];
+
+    for (unsigned ifindex; (ifindex = next_touched(listing));) {
+        if (!if_indextoname(ifindex, name) && errno == ENXIO)
+            hooks_release(instance, ifindex);
+    }
+}
+
+int interfaces_release_all(const struct instance *instance)
+{
+    int error = interfaces_release_others(instance, &(struct devices){0});
+    struct if_nameindex *all = if_nameindex();
+    int lost = 0;
+
+    for (size_t i = 0; !error && all && all[i].if_index; i++) {
+        if (hooks_are_present(instance, all[i].if_index)) {
+            error = hooks_release(instance, all[i].if_index);
+            lost++;
+        }
+    }
+    if (all)
+        if_freenameindex(all);
+    return error ? error : lost;
+}
+
+void interfaces_add_touched(const struct instance *instance, struct devices *devices)
+{
+    AUTO_LISTING DIR *listing = listing_open(instance->directory, "interfaces");
+    char name[IF_NAMESIZE];
+
+    for (unsigned ifindex; (ifindex = next_touched(listing));) {
+        if (if_indextoname(ifindex, name))
+            add_device(devices, name);
+    }
+}

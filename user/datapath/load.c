@@ -1,0 +1,151 @@
+#include "datapath/load.h"
+
+#include <fcntl.h>
+#include <sys/utsname.h>
+
+#include "datapath/kernel_message.h"
+#include "datapath/maps.h"
+#include "xdp429.skel.h"
+
+#define OLDEST_KERNEL "6.1"
+
+static void destroy_skeleton(struct xdp429_bpf **skeleton)
+{
+    xdp429_bpf__destroy(*skeleton);
+}
+
+static int check_table_size(const struct instance *instance, const char *map, const char *key,
+                            u32 wanted)
+{
+    u32 size = map_info(instance_map(instance, map)).max_entries;
+
+    if (size == wanted)
+        return 0;
+    return report_error(EBUSY,
+                        "%s cannot change from %u to %u while attached; keep it at %u, or run "
+                        "'xdp429 detach' first, which empties every bucket",
+                        key, size, wanted, size);
+}
+
+int check_table_sizes(const struct instance *instance, const struct settings *settings)
+{
+    int error = check_table_size(instance, "proven_buckets", "max-clients", settings->max_clients);
+
+    if (!error)
+        error = check_table_size(instance, "flows", "max-connections", settings->max_connections);
+    return error;
+}
+
+static void size_maps(struct xdp429_bpf *skeleton, const struct instance *instance,
+                      const struct settings *settings)
+{
+    bpf_map__set_max_entries(skeleton->maps.cpus, instance->cpu_count + DECISION_CALLERS);
+    bpf_map__set_max_entries(skeleton->maps.workspaces, instance->cpu_count + DECISION_CALLERS);
+    bpf_map__set_max_entries(skeleton->maps.unproven_buckets, settings->max_clients);
+    bpf_map__set_max_entries(skeleton->maps.proven_buckets, settings->max_clients);
+    bpf_map__set_max_entries(skeleton->maps.flows, settings->max_connections);
+}
+
+static bool fits(const struct bpf_map *map, int pinned)
+{
+    struct bpf_map_info info = map_info(pinned);
+
+    return info.type == bpf_map__type(map) && info.key_size == bpf_map__key_size(map) &&
+           info.value_size == bpf_map__value_size(map) &&
+           info.max_entries == bpf_map__max_entries(map) &&
+           info.map_flags == bpf_map__map_flags(map);
+}
+
+static int reuse_maps(struct bpf_object *object, const struct instance *instance)
+{
+    struct bpf_map *map;
+
+    bpf_object__for_each_map(map, object)
+    {
+        int pinned = pins_find(&instance->maps, bpf_map__name(map));
+
+        if (pinned < 0)
+            continue;
+        if (!fits(map, pinned))
+            return report_error(EPROTO,
+                                "this version of xdp429 cannot use the attached table '%s'; run "
+                                "'xdp429 detach' first",
+                                bpf_map__name(map));
+
+        int error = bpf_map__reuse_fd(map, pinned);
+
+        if (error)
+            return report_errno(error, "cannot reuse the table '%s'", bpf_map__name(map));
+    }
+    return 0;
+}
+
+static int report_load_failure(int error)
+{
+    struct utsname system;
+
+    uname(&system);
+    if (strverscmp(system.release, OLDEST_KERNEL) < 0)
+        return report_error(error, "Linux %s is too old; boot " OLDEST_KERNEL " or newer",
+                            system.release);
+    if (error == -EPERM)
+        return report_error(error, "the kernel does not let this process load BPF programs; it "
+                                   "needs CAP_BPF, CAP_NET_ADMIN and CAP_PERFMON");
+    if (error == -ENOMEM)
+        return report_error(error, "there is not enough memory for the tables; lower max-clients");
+    return report_error(error,
+                        "Linux %s refused the datapath (%s); set XDP429_DEBUG=1 to see its reasons",
+                        system.release, strerror(-error));
+}
+
+static int pin_new_maps(struct bpf_object *object, const struct instance *instance)
+{
+    struct bpf_map *map;
+    int error = directory_make(instance->directory, "maps");
+
+    bpf_object__for_each_map(map, object)
+    {
+        AUTO_FREE char *path = text_format("maps/%s", bpf_map__name(map));
+
+        if (!error && !bpf_map__is_internal(map) &&
+            pins_find(&instance->maps, bpf_map__name(map)) < 0)
+            error = pin_create(instance->directory, path, bpf_map__fd(map));
+    }
+    return error ? report_errno(error, "cannot pin the maps") : 0;
+}
+
+static int keep_programs(struct bpf_object *object, struct pins *programs)
+{
+    struct bpf_program *program;
+
+    bpf_object__for_each_program(program, object)
+    {
+        int fd = fcntl(bpf_program__fd(program), F_DUPFD_CLOEXEC, 0);
+        int error = pins_add(programs, bpf_program__name(program), fd < 0 ? -errno : fd);
+
+        if (error)
+            return report_errno(error, "cannot keep the program '%s'", bpf_program__name(program));
+    }
+    return 0;
+}
+
+int load_programs(struct instance *instance, const struct settings *settings, struct pins *programs)
+{
+    kernel_message_listen();
+
+    CLEANUP(destroy_skeleton) struct xdp429_bpf *skeleton = xdp429_bpf__open();
+
+    if (!skeleton)
+        return report_errno(errno, "cannot read the BPF code in this binary");
+    size_maps(skeleton, instance, settings);
+
+    int error = reuse_maps(skeleton->obj, instance);
+
+    if (error)
+        return error;
+    error = xdp429_bpf__load(skeleton);
+    if (error)
+        return report_load_failure(error);
+    error = pin_new_maps(skeleton->obj, instance);
+    return error ? error : keep_programs(skeleton->obj, programs);
+}

@@ -1,0 +1,15 @@
+/* Loads the BPF code that is inside this binary. */
+#pragma once
+
+#include "datapath/instance.h"
+#include "rules/model.h"
+
+/*
+ * The programs use the maps that the instance has pinned, and those it lacks are made and pinned.
+ * The programs themselves are left to the caller to attach and publish.
+ */
+int load_programs(struct instance *instance, const struct settings *settings,
+                  struct pins *programs);
+
+/* Fails if `settings` ask for other sizes than an attached instance's tables have. */
+int check_table_sizes(const struct instance *instance, const struct settings *settings);

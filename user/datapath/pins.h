@@ -1,0 +1,70 @@
+/*
+ * The BPF file system. Paths are relative to a directory's descriptor, so that they work from any
+ * mount namespace, and for a process that can no longer enter the root-only top directory:
+ *
+ *     /sys/fs/bpf/xdp429/NAME/    locked by the command that is changing the instance
+ *         agent/                  locked by the agent
+ *         blobs/SLOT              readable by all who get this far; there only while attached
+ *         interfaces/IFINDEX/     made before an interface is touched, removed after
+ *             xdp                 its link
+ *             clsact/             there if we made the qdisc
+ *         maps/NAME, programs/NAME
+ *
+ * Only pins_open_root reports its failures.
+ */
+#pragma once
+
+#include <dirent.h>
+
+#include "base.h"
+#include "rules/report.h"
+
+#define PINS_MOUNT "/sys/fs/bpf"
+#define PINS_ROOT PINS_MOUNT "/xdp429"
+#define MAX_PINS 48
+
+/* Open descriptors of maps or programs, by the names that they have in bpf/. */
+struct pins {
+    struct pin {
+        char name[32];
+        int fd;
+    } items[MAX_PINS];
+    size_t count;
+};
+
+#define AUTO_PINS CLEANUP(pins_close)
+
+/* Without `create`, returns -ENOENT, unreported, if nothing was ever attached. */
+int pins_open_root(bool create);
+
+/* Removes the top directory if no instance is left in it. */
+void pins_tidy_root(int root);
+
+/* A file system of its own, which is mounted nowhere and ends with its last descriptor. */
+int pins_open_private_root(void);
+
+int pin_open(int directory, const char *path, bool writable);
+int pin_create(int directory, const char *path, int fd);
+
+/* Takes over `fd`. */
+int pins_add(struct pins *pins, const char *name, int fd);
+int pins_find(const struct pins *pins, const char *name);
+int pins_read(int directory, const char *path, struct pins *pins);
+void pins_close(struct pins *pins);
+
+/* Replaces all the pins of a directory in one step. */
+int pins_publish(int directory, const char *path, const struct pins *pins);
+
+int directory_open(int directory, const char *path);
+bool directory_is_removed(int directory);
+
+/* Neither minds if its work is already done. */
+int directory_make(int directory, const char *path);
+void directory_remove(int directory, const char *path);
+
+#define AUTO_LISTING CLEANUP(listing_close)
+
+/* NULL if there is no such directory, which lists nothing. */
+DIR *listing_open(int directory, const char *path);
+const char *listing_next(DIR *listing);
+void listing_close(DIR **listing);

@@ -1,0 +1,110 @@
+#include "datapath/status.h"
+
+#include "datapath/handle.h"
+#include "datapath/hooks.h"
+#include "datapath/interfaces.h"
+#include "datapath/keys.h"
+#include "datapath/maps.h"
+
+const char *const guard_names[] = {
+    [GUARD_ABSENT] = "absent", [GUARD_NONE] = "none",       [GUARD_TC] = "tc",
+    [GUARD_XDP] = "xdp",       [GUARD_UNKNOWN] = "unknown",
+};
+
+static void add_interface(struct instance_status *status, const char *name, unsigned ifindex,
+                          enum guard guard)
+{
+    for (size_t i = 0; ifindex && i < status->interface_count; i++) {
+        if (status->interfaces[i].ifindex == ifindex)
+            return;
+    }
+    if (status->interface_count == MAX_INTERFACES)
+        return;
+
+    struct interface_status *interface = &status->interfaces[status->interface_count++];
+
+    *interface = (struct interface_status){.ifindex = ifindex, .guard = guard};
+    snprintf(interface->name, sizeof(interface->name), "%.*s", IF_NAMESIZE - 1, name);
+}
+
+/* An interface that was renamed, or that a killed reload left behind, is guarded all the same. */
+static void add_unnamed_interfaces(const struct instance *instance, struct instance_status *status)
+{
+    struct devices touched = {0};
+
+    interfaces_add_touched(instance, &touched);
+    for (const struct device *device = touched.items; device < touched.items + touched.count;
+         device++) {
+        enum guard guard = hooks_guard_of(instance, device);
+
+        if (guard != GUARD_NONE)
+            add_interface(status, device->name, device->ifindex, guard);
+    }
+}
+
+int instance_status(const struct instance *instance, const struct live_rules *live,
+                    struct instance_status *status)
+{
+    const struct strings *names = &live->ruleset->settings.interfaces;
+    bool at_home = handle_is_at_home(instance);
+
+    *status = (struct instance_status){.agent_alive = instance_has_agent(instance)};
+    for (size_t i = 0; i < names->count; i++) {
+        struct device device;
+        int error = at_home ? netlink_find_device(names->items[i], &device) : -ENODEV;
+
+        if (error == -ENODEV)
+            add_interface(status, names->items[i], 0, at_home ? GUARD_ABSENT : GUARD_UNKNOWN);
+        else if (error)
+            return error;
+        else
+            add_interface(status, device.name, device.ifindex, hooks_guard_of(instance, &device));
+    }
+    if (at_home)
+        add_unnamed_interfaces(instance, status);
+    return 0;
+}
+
+static void add_words(u64 *sums, const u64 *words, size_t size)
+{
+    for (size_t i = 0; i < size / sizeof(u64); i++)
+        sums[i] += LOAD_ONCE(words[i]);
+}
+
+void instance_counters(const struct instance *instance, const struct live_rules *live,
+                       struct counters *counters)
+{
+    memset(counters, 0, sizeof(*counters));
+    for (const struct cpu *cpu = instance->cpus;
+         cpu < instance->cpus + instance->cpu_count + DECISION_CALLERS; cpu++) {
+        add_words(counters->tallies, cpu->tallies, sizeof(cpu->tallies));
+        for (size_t i = 0; i < live->ruleset->rule_count; i++)
+            add_words((u64 *)&counters->rules[i], (const u64 *)&cpu->rules[live->rule_slots[i]],
+                      sizeof(struct rule_counters));
+    }
+}
+
+int instance_table_usage(const struct instance *instance, const u64 *occupancy,
+                         struct table_usage usage[USAGE_TABLES])
+{
+    static const char *const others[USAGE_TABLES - BUCKET_TABLES] = {
+        "flows", "bans", "diverts", "handshakes", "meter_logs",
+    };
+
+    for (size_t i = 0; i < USAGE_TABLES; i++) {
+        const char *name = i < BUCKET_TABLES ? bucket_table_names[i] : others[i - BUCKET_TABLES];
+        int map = instance_map(instance, name);
+        s64 entries;
+
+        if (occupancy && i < BUCKET_TABLES)
+            entries = (s64)occupancy[i];
+        else if (!strcmp(name, "flows"))
+            entries = (s64)LOAD_ONCE(instance->control->flows);
+        else
+            entries = map_walk(map, NULL, NULL);
+        if (entries < 0)
+            return (int)entries;
+        usage[i] = (struct table_usage){name, entries, map_info(map).max_entries};
+    }
+    return 0;
+}
