@@ -16,6 +16,8 @@
 #endif
 
 #define HTTP_WINDOW_SIZE 2048
+/* Positions are masked for the verifier, and must reach the zero after a full window. */
+#define HTTP_WINDOW_SPAN (2 * HTTP_WINDOW_SIZE)
 
 /* Caps on one step, which keep the verifier's work small. The next step carries on. */
 #define HTTP_RUN_WORDS 16
@@ -26,7 +28,7 @@
 #define HTTP_MAX_STEPS (8 * HTTP_WINDOW_SIZE)
 
 struct http_window {
-    u8 bytes[HTTP_WINDOW_SIZE + 2 * WORD_SIZE]; /* reading overwrites bytes[size] */
+    u8 bytes[HTTP_WINDOW_SPAN + WORD_SIZE]; /* reading overwrites bytes[size] */
     u32 size;
     u32 at;
 } __attribute__((aligned(8)));
@@ -88,14 +90,12 @@ INLINE bool window_open(struct http_window *window)
 
 INLINE u64 window_word(const struct http_window *window, u64 at)
 {
-    /* Unlike a mask, the comparison lets `at` reach the zero after a full window. */
-    at = opaque(at);
-    return at <= HTTP_WINDOW_SIZE ? word_load(window->bytes + at) : 0;
+    return word_load(window->bytes + within(at, HTTP_WINDOW_SPAN));
 }
 
 INLINE u32 window_peek(const struct http_window *window)
 {
-    return window->bytes[within(window->at, HTTP_WINDOW_SIZE)];
+    return window->bytes[within(window->at, HTTP_WINDOW_SPAN)];
 }
 
 INLINE u32 window_take(struct http_window *window)
@@ -186,7 +186,10 @@ INLINE u32 window_skip_lines(struct http_window *window, http_dull_test *is_dull
 
     ROLLED
     for (u32 i = 0; i < HTTP_LINES_WORDS; i++) {
-        u64 marks = stops_at_line_end(window_word(window, at));
+        /* On Linux 6.1 the paths through this loop merge only if `at` has one range on all. */
+        at = within(at, HTTP_WINDOW_SPAN);
+
+        u64 marks = stops_at_line_end(word_load(window->bytes + at));
 
         if (!marks) {
             at += WORD_SIZE;
