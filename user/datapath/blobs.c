@@ -35,7 +35,7 @@ static int create_blob(const struct image *image)
         return -errno;
     memcpy(memory, image->cells, size);
     munmap(memory, size);
-    return take_fd(&blob);
+    return bpf_map_freeze(blob) ? -errno : take_fd(&blob);
 }
 
 int blob_store(const struct instance *instance, u32 slot, const struct image *image)
@@ -51,7 +51,8 @@ int blob_store(const struct instance *instance, u32 slot, const struct image *im
 
     int error = pin_create(instance->blobs, name_of(slot).text, blob);
 
-    if (!error && fchmodat(instance->blobs, name_of(slot).text, 0644, 0))
+    /* The kernel maps it, even for reading, only through a descriptor that may write. */
+    if (!error && fchmodat(instance->blobs, name_of(slot).text, 0666, 0))
         error = -errno;
     if (!error)
         error = bpf_map_update_elem(instance_map(instance, "blobs"), &slot, &blob, BPF_ANY);
@@ -68,7 +69,7 @@ void blob_discard(const struct instance *instance, u32 slot)
 
 void blob_wait_for_programs(const struct instance *instance, u32 slot)
 {
-    AUTO_CLOSE int blob = pin_open(instance->blobs, name_of(slot).text, true);
+    AUTO_CLOSE int blob = pin_open(instance->blobs, name_of(slot).text);
 
     bpf_map_update_elem(instance_map(instance, "blobs"), &slot, &blob, BPF_ANY);
 }
@@ -78,7 +79,7 @@ static int map_blob(const struct instance *instance, struct document document, s
     if (!document.size)
         return 0;
 
-    AUTO_CLOSE int fd = pin_open(instance->blobs, name_of(document.blob).text, false);
+    AUTO_CLOSE int fd = pin_open(instance->blobs, name_of(document.blob).text);
 
     if (fd < 0)
         return fd;

@@ -87,8 +87,7 @@ static void visit_bucket(void *context, u64 key, const void *value)
     if (!owner)
         return;
     view.bucket.quota = owner->quota;
-    if (view.bucket.refused)
-        view.bucket.refused += pending_of(walk->pending, key);
+    view.bucket.refused += pending_of(walk->pending, key);
     walk->visit(walk->context, &view);
 }
 

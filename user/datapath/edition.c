@@ -37,8 +37,8 @@ static int write_config(struct change *change, const struct edition *edition,
     return config_compile(edition->ruleset, placement, &edition->secret, config);
 }
 
-static const struct placement *write_document(struct change *change, const struct edition *edition,
-                                              const struct rules_document *previous)
+static void write_document(struct change *change, const struct edition *edition,
+                           const struct placement *placement, const struct rules_document *previous)
 {
     AUTO_FREE char *text = ruleset_print(edition->ruleset);
     size_t text_size = strlen(text) + 1;
@@ -47,17 +47,16 @@ static const struct placement *write_document(struct change *change, const struc
 
     document->revision = previous->revision + 1;
     document->tuned = edition->tuned;
+    document->placement = *placement;
     snprintf(document->path, sizeof(document->path), "%s",
              edition->path ? edition->path : previous->path);
     memcpy(document->text, text, text_size);
-    placement_choose(edition->ruleset, &previous->placement, &document->placement);
+    change_document(change, DOCUMENT_RULES, size);
     for (size_t slot = 0; slot < MAX_RULES; slot++) {
-        u64 tenant = document->placement.tenants[slot];
+        u64 tenant = placement->tenants[slot];
 
         change->newly_taken[slot] = tenant && tenant != previous->placement.tenants[slot];
     }
-    change_document(change, DOCUMENT_RULES, size);
-    return &document->placement;
 }
 
 static int write_members(struct change *change, const struct edition *edition,
@@ -101,21 +100,22 @@ int edition_write(struct change *change, const struct edition *edition)
     static const struct rules_document none;
     AUTO_SNAPSHOT struct snapshot live = {0};
     int error = snapshot_take(change->instance, 1U << DOCUMENT_RULES, &live);
-    const struct rules_document *previous = (const void *)live.blobs[DOCUMENT_RULES].cells;
+    const void *cells = live.blobs[DOCUMENT_RULES].cells;
+    const struct rules_document *previous = cells ? cells : &none;
+    struct placement placement;
 
     if (error)
         return error;
     ruleset_digest_keys(edition->ruleset, digest_with_secret, &edition->secret);
-
-    const struct placement *placement =
-        write_document(change, edition, previous ? previous : &none);
-
-    error = write_config(change, edition, placement);
-    if (!error)
-        error = write_members(change, edition, placement);
+    placement_choose(edition->ruleset, &previous->placement, &placement);
+    error = write_config(change, edition, &placement);
+    if (error)
+        return error;
+    write_document(change, edition, &placement, previous);
+    error = write_members(change, edition, &placement);
     if (!error && !edition->keeps_lists)
         error = write_file_lists(change, &edition->ruleset->settings);
-    if (!error && !previous)
+    if (!error && previous == &none)
         error = restore_command_lists(change);
     return error;
 }

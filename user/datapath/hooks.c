@@ -98,7 +98,7 @@ static int attach_filter(const struct instance *instance, const struct device *d
 /* Returns a negative number if there is none, or if it has lost its device. */
 static int open_link(const struct instance *instance, unsigned ifindex)
 {
-    AUTO_CLOSE int link = pin_open(instance->directory, path_of(ifindex, "/xdp").text, true);
+    AUTO_CLOSE int link = pin_open(instance->directory, path_of(ifindex, "/xdp").text);
     struct bpf_link_info info = {0};
     u32 size = sizeof(info);
 

@@ -118,11 +118,6 @@ static int read_pins(struct instance *instance, const char *path, struct pins *p
 {
     int error = pins_read(instance->directory, path, pins);
 
-    /* Without the lock, an upgrade may exchange the directory while it is being read. */
-    if (error == -ENOENT) {
-        pins_close(pins);
-        error = pins_read(instance->directory, path, pins);
-    }
     if (error && error != -ENOENT)
         return report_errno(error, "cannot open " PINS_ROOT "/%s/%s", instance->name, path);
     return error;
@@ -271,7 +266,7 @@ bool instance_is_attached(const struct instance *instance)
 
 bool instance_was_upgraded(const struct instance *instance)
 {
-    AUTO_CLOSE int pinned = pin_open(instance->directory, "programs/decide", true);
+    AUTO_CLOSE int pinned = pin_open(instance->directory, "programs/decide");
 
     return pinned >= 0 && program_id(pinned) != program_id(instance_program(instance, "decide"));
 }

@@ -96,12 +96,11 @@ static char *path_through(int directory, const char *path)
     return text_format("/proc/self/fd/%d/%s", directory, path);
 }
 
-int pin_open(int directory, const char *path, bool writable)
+int pin_open(int directory, const char *path)
 {
     AUTO_FREE char *whole = path_through(directory, path);
-    LIBBPF_OPTS(bpf_obj_get_opts, options, .file_flags = writable ? 0 : BPF_F_RDONLY);
 
-    return bpf_obj_get_opts(whole, &options);
+    return bpf_obj_get(whole);
 }
 
 int pin_create(int directory, const char *path, int fd)
@@ -136,14 +135,30 @@ int pins_find(const struct pins *pins, const char *name)
     return -ENOENT;
 }
 
+static bool is_still_at(int directory, const char *path, int opened)
+{
+    struct stat named;
+    struct stat held;
+
+    return !fstatat(directory, path, &named, 0) && !fstat(opened, &held) &&
+           named.st_ino == held.st_ino;
+}
+
 int pins_read(int directory, const char *path, struct pins *pins)
 {
-    AUTO_LISTING DIR *listing = listing_open(directory, path);
-    int error = listing ? 0 : -errno;
+    for (;;) {
+        AUTO_LISTING DIR *listing = listing_open(directory, path);
+        int error = 0;
 
-    for (const char *name; !error && (name = listing_next(listing));)
-        error = pins_add(pins, name, pin_open(dirfd(listing), name, true));
-    return error;
+        if (!listing)
+            return -errno;
+        for (const char *name; !error && (name = listing_next(listing));)
+            error = pins_add(pins, name, pin_open(dirfd(listing), name));
+        /* For a caller without the lock, pins_publish may have come in between. */
+        if (is_still_at(directory, path, dirfd(listing)))
+            return error;
+        pins_close(pins);
+    }
 }
 
 void pins_close(struct pins *pins)

@@ -4,7 +4,7 @@
  *
  *     /sys/fs/bpf/xdp429/NAME/    locked by the command that is changing the instance
  *         agent/                  locked by the agent
- *         blobs/SLOT              readable by all who get this far; there only while attached
+ *         blobs/SLOT              frozen, and open to all who get this far; there while attached
  *         interfaces/IFINDEX/     made before an interface is touched, removed after
  *             xdp                 its link
  *             clsact/             there if we made the qdisc
@@ -43,7 +43,7 @@ void pins_tidy_root(int root);
 /* A file system of its own, which is mounted nowhere and ends with its last descriptor. */
 int pins_open_private_root(void);
 
-int pin_open(int directory, const char *path, bool writable);
+int pin_open(int directory, const char *path);
 int pin_create(int directory, const char *path, int fd);
 
 /* Takes over `fd`. */
