@@ -41,12 +41,18 @@ static bool is_among(const struct strings *names, const char *name)
     return false;
 }
 
-/* The device among `devices` that sees all of this one's traffic. */
-static const struct device *also_crossed(const struct devices *devices, const struct device *device)
+const struct device *interfaces_sentry(const struct devices *devices, const struct device *device)
 {
-    if (!strcmp(device->kind, "vlan") && device_at(devices, device->parent))
-        return device_at(devices, device->parent);
-    return device_at(devices, device->master);
+    const struct device *parent = device_at(devices, device->parent);
+    const struct device *wider =
+        parent && !strcmp(device->kind, "vlan") ? parent : device_at(devices, device->master);
+
+    return wider ? interfaces_sentry(devices, wider) : device;
+}
+
+static bool is_sentry(const struct devices *devices, const struct device *device)
+{
+    return device && interfaces_sentry(devices, device) == device;
 }
 
 int interfaces_check(const struct strings *names, const struct devices *devices,
@@ -64,14 +70,11 @@ int interfaces_check(const struct strings *names, const struct devices *devices,
                        "appears",
                        name);
     }
-    for (size_t i = 0; i < devices->count; i++) {
-        const struct device *other = also_crossed(devices, &devices->items[i]);
-
-        if (other)
-            return report_error(EINVAL,
-                                "traffic on %s also crosses %s, and would be charged twice; name "
-                                "only one of them",
-                                devices->items[i].name, other->name);
+    for (const struct device *device = devices->items; device < devices->items + devices->count;
+         device++) {
+        if (!is_sentry(devices, device))
+            report_note("traffic on %s also crosses %s, so it is guarded there, and charged once",
+                        device->name, interfaces_sentry(devices, device)->name);
     }
     return 0;
 }
@@ -92,8 +95,10 @@ int interfaces_guard(const struct instance *instance, const struct pins *program
 {
     int error = 0;
 
-    for (size_t i = 0; !error && i < devices->count; i++)
-        error = hooks_guard(instance, programs, &devices->items[i], mode);
+    for (size_t i = 0; !error && i < devices->count; i++) {
+        if (is_sentry(devices, &devices->items[i]))
+            error = hooks_guard(instance, programs, &devices->items[i], mode);
+    }
     return error;
 }
 
@@ -117,24 +122,13 @@ int interfaces_release_others(const struct instance *instance, const struct devi
     int error = 0;
 
     for (unsigned ifindex; !error && (ifindex = next_touched(listing));) {
-        if (device_at(kept, ifindex))
+        if (is_sentry(kept, device_at(kept, ifindex)))
             continue;
         set_detaching(instance, true);
         error = hooks_release(instance, ifindex);
     }
     set_detaching(instance, false);
     return error;
-}
-
-void interfaces_forget_gone(const struct instance *instance)
-{
-    AUTO_LISTING DIR *listing = listing_open(instance->directory, "interfaces");
-    char name[IF_NAMESIZE];
-
-    for (unsigned ifindex; (ifindex = next_touched(listing));) {
-        if (!if_indextoname(ifindex, name) && errno == ENXIO)
-            hooks_release(instance, ifindex);
-    }
 }
 
 int interfaces_release_all(const struct instance *instance)

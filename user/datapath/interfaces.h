@@ -14,9 +14,13 @@ struct devices {
 int interfaces_find(const struct strings *names, struct devices *devices);
 
 /*
- * Fails if a packet would cross two of `devices`, and so be charged twice, or if one of `names` is
- * neither among them nor among `awaited`.
+ * A packet that crosses two guarded devices would be charged twice. So of a VLAN and its parent, or
+ * a member and its bond or bridge, only the one that sees all the traffic is guarded. This returns
+ * the one of `devices` that stands guard for `device`, which is usually itself.
  */
+const struct device *interfaces_sentry(const struct devices *devices, const struct device *device);
+
+/* Fails if one of `names` is neither among `devices` nor among `awaited`. */
 int interfaces_check(const struct strings *names, const struct devices *devices,
                      const struct strings *awaited);
 
@@ -26,11 +30,8 @@ int interfaces_check_namespace(const struct instance *instance);
 int interfaces_guard(const struct instance *instance, const struct pins *programs,
                      const struct devices *devices, enum attach_mode mode);
 
-/* Releases each interface that the instance has touched, but for those in `kept`. */
+/* Releases each interface that the instance has touched, but for the sentries of `kept`. */
 int interfaces_release_others(const struct instance *instance, const struct devices *kept);
-
-/* Forgets the interfaces that no longer exist. */
-void interfaces_forget_gone(const struct instance *instance);
 
 /* Releases those whose pins are lost, too. Returns how many of those it found. */
 int interfaces_release_all(const struct instance *instance);

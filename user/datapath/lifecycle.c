@@ -286,10 +286,13 @@ int instance_guard_interfaces(struct instance *instance)
     if (error)
         return error;
 
-    interfaces_forget_gone(instance);
-    for (const struct device *device = devices.items; device < devices.items + devices.count;
-         device++) {
-        if (hooks_guard_of(instance, device) != GUARD_NONE && !hooks_overlap(instance, device))
+    size_t named = devices.count;
+
+    /* One that was renamed stays guarded, until a reload says otherwise. */
+    interfaces_add_touched(instance, &devices);
+    for (const struct device *device = devices.items; device < devices.items + named; device++) {
+        if (interfaces_sentry(&devices, device) != device ||
+            (hooks_guard_of(instance, device) != GUARD_NONE && !hooks_overlap(instance, device)))
             continue;
 
         /* One interface that fails must not leave the others bare. */
@@ -298,6 +301,8 @@ int instance_guard_interfaces(struct instance *instance)
         error = failure ? failure : error;
         guarded += !failure;
     }
+    if (!error)
+        error = interfaces_release_others(instance, &devices);
     return error ? error : guarded;
 }
 

@@ -14,10 +14,6 @@ const char *const guard_names[] = {
 static void add_interface(struct instance_status *status, const char *name, unsigned ifindex,
                           enum guard guard)
 {
-    for (size_t i = 0; ifindex && i < status->interface_count; i++) {
-        if (status->interfaces[i].ifindex == ifindex)
-            return;
-    }
     if (status->interface_count == MAX_INTERFACES)
         return;
 
@@ -27,42 +23,31 @@ static void add_interface(struct instance_status *status, const char *name, unsi
     snprintf(interface->name, sizeof(interface->name), "%.*s", IF_NAMESIZE - 1, name);
 }
 
-/* An interface that was renamed, or that a killed reload left behind, is guarded all the same. */
-static void add_unnamed_interfaces(const struct instance *instance, struct instance_status *status)
-{
-    struct devices touched = {0};
-
-    interfaces_add_touched(instance, &touched);
-    for (const struct device *device = touched.items; device < touched.items + touched.count;
-         device++) {
-        enum guard guard = hooks_guard_of(instance, device);
-
-        if (guard != GUARD_NONE)
-            add_interface(status, device->name, device->ifindex, guard);
-    }
-}
-
 int instance_status(const struct instance *instance, const struct live_rules *live,
                     struct instance_status *status)
 {
     const struct strings *names = &live->ruleset->settings.interfaces;
     bool at_home = handle_is_at_home(instance);
+    struct devices devices = {0};
+    int error = at_home ? interfaces_find(names, &devices) : 0;
+    size_t named = devices.count;
 
     *status = (struct instance_status){.agent_alive = instance_has_agent(instance)};
-    for (size_t i = 0; i < names->count; i++) {
-        struct device device;
-        int error = at_home ? netlink_find_device(names->items[i], &device) : -ENODEV;
-
-        if (error == -ENODEV)
-            add_interface(status, names->items[i], 0, at_home ? GUARD_ABSENT : GUARD_UNKNOWN);
-        else if (error)
-            return error;
-        else
-            add_interface(status, device.name, device.ifindex, hooks_guard_of(instance, &device));
-    }
+    /* One that was renamed, or that a killed reload left behind, is guarded all the same. */
     if (at_home)
-        add_unnamed_interfaces(instance, status);
-    return 0;
+        interfaces_add_touched(instance, &devices);
+    for (size_t i = 0; i < devices.count; i++) {
+        const struct device *device = &devices.items[i];
+        enum guard guard = hooks_guard_of(instance, interfaces_sentry(&devices, device));
+
+        if (i < named || guard != GUARD_NONE)
+            add_interface(status, device->name, device->ifindex, guard);
+    }
+    for (size_t i = 0; i < names->count; i++) {
+        if (!at_home || !if_nametoindex(names->items[i]))
+            add_interface(status, names->items[i], 0, at_home ? GUARD_ABSENT : GUARD_UNKNOWN);
+    }
+    return error;
 }
 
 static void add_words(u64 *sums, const u64 *words, size_t size)
