@@ -61,21 +61,22 @@ INLINE u64 log_trimmed(u64 state, const struct meter_log *log, u64 stamp, u64 no
     if (!log)
         return state;
 
-    /* The newest is in the window, so this finds the oldest that is, in steps that halve. */
-    u64 next = log_next_serial(state);
-    if (log_time_us(log, next - count) > horizon_us)
+    u64 oldest = log_next_serial(state) - count;
+    if (log_time_us(log, oldest) > horizon_us)
         return state;
+
+    /* A binary search for the last admission that is known to have left. */
     u64 expired = 0;
     for (u64 step = METER_LOG_ENTRIES / 2; step; step /= 2) {
-        u64 entry =
-            LOAD_ONCE(log->entries[within(next - count + expired + step - 1, METER_LOG_ENTRIES)]);
-        u64 wrong = low_bits(entry ^ (next - count + expired + step - 1), LOG_SERIAL_BITS);
+        u64 serial = oldest + expired + step - 1;
+        u64 entry = LOAD_ONCE(log->entries[within(serial, METER_LOG_ENTRIES)]);
+        u64 wrong = low_bits(entry ^ serial, LOG_SERIAL_BITS);
         u64 time_us = entry >> LOG_SERIAL_BITS;
-        /* Sign bits in place of branches, which would give the verifier 4^7 paths. */
-        u64 keep =
-            opaque(-wrong | (time_us - 1) | (horizon_us - time_us) | (count - 1 - expired - step));
+        /* Negative if it is unknown, blank, in the window or past the end. Branches would give the
+         * verifier thousands of paths. */
+        u64 stays = -wrong | (time_us - 1) | (horizon_us - time_us) | (count - expired - step);
 
-        expired += step * opaque(~keep >> 63);
+        expired += step * opaque(~opaque(stays) >> 63);
     }
     return state - expired;
 }
@@ -97,7 +98,7 @@ INLINE u64 log_wait_ns(u64 state, const struct meter_log *log, const struct rate
 /* `state` is trimmed. A log keeps no debt: the oldest admissions make way. */
 INLINE u64 log_charged(u64 state, const struct rate *rate, u64 cost, u64 now_ns)
 {
-    u64 time_us = now_ns / NS_PER_US + 1;
+    u64 time_us = larger(divide_up(now_ns, NS_PER_US), 1);
     u64 count = log_count(state);
 
     if (count)

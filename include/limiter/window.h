@@ -11,6 +11,7 @@
 
 #define WINDOW_LENGTH_BITS 32
 #define WINDOW_MAX_DEBT 64 /* windows */
+#define WINDOW_MAX_LAG_NS (50 * NS_PER_MS)
 
 /* A state, unpacked and brought up to the present. */
 struct window {
@@ -61,11 +62,15 @@ INLINE struct window window_at(u64 state, u64 stamp, u64 limit, struct instant a
     u64 passed = low_bits(window.number - (state >> (64 - number_bits)), number_bits);
 
     window.left_ns = (window.number + 1) * length_ns - wall_ns;
-    if (counts && passed == low_bits(~0ULL, number_bits)) {
+    if (LIKELY(!passed))
+        return window;
+
+    u64 behind = low_bits(-passed, number_bits);
+    if (counts && (behind - 1) * length_ns < WINDOW_MAX_LAG_NS) {
         /* Another CPU is already over the boundary: join it. */
-        window.number++;
-        window.left_ns += length_ns;
-    } else if (passed) {
+        window.number += behind;
+        window.left_ns += behind * length_ns;
+    } else {
         /* A longer step of the wall clock, either way, lands here and starts afresh. */
         window_advance(&window, stamp, limit, smaller(passed, WINDOW_MAX_DEBT + 2));
     }

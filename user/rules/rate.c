@@ -70,7 +70,7 @@ static bool ticks_are_exact_enough(const struct rate *rate)
 
 static int size_queue(struct rate *rate)
 {
-    u64 longest = (wide)LEAKY_MAX_WAIT_NS * rate->limit / rate->window_ns;
+    u64 longest = ((wide)LEAKY_MAX_WAIT_NS * rate->limit - 1) / rate->window_ns + 1;
 
     if (rate->burst > longest && rate->burst != rate->limit)
         return report_error(EINVAL,
@@ -121,8 +121,8 @@ static int compile_bucket(struct rate *rate)
 static int compile_window(struct rate *rate)
 {
     /* The window's number must not wrap before the stamp shows that the meter is outlived. */
-    u64 number_bits =
-        bit_length((2ULL << EPOCH_SHIFT) / rate->window_ns + 2ULL * (WINDOW_MAX_DEBT + 4));
+    u64 number_bits = bit_length(((2ULL << EPOCH_SHIFT) + WINDOW_MAX_LAG_NS) / rate->window_ns +
+                                 2ULL * (WINDOW_MAX_DEBT + 4));
 
     rate->stamp = make_stamp(rate->algorithm, rate->limit,
                              number_bits << WINDOW_LENGTH_BITS | rate->window_ns / NS_PER_MS);
