@@ -28,7 +28,7 @@ INLINE u64 window_length_ms(u64 stamp)
 
 INLINE u64 window_number_bits(u64 stamp)
 {
-    return stamp_scale(stamp) >> WINDOW_LENGTH_BITS;
+    return larger(stamp_scale(stamp) >> WINDOW_LENGTH_BITS, 1);
 }
 
 INLINE u64 window_count_bits(u64 stamp)
@@ -83,7 +83,11 @@ INLINE u64 window_state(const struct window *window, u64 stamp)
            window->previous << window_count_bits(stamp) | window->current;
 }
 
-/* The previous window counts for as much of it as the last window's length still covers. */
+/*
+ * The previous window counts for as much of it as the last window's length still covers, to the
+ * nearest unit. Rounding up would hold a busy client one short of its limit for ever, and rounding
+ * down would admit one more the instant that a window ends.
+ */
 INLINE u64 window_used(const struct window *window, u64 stamp)
 {
     u64 length_ms = window_length_ms(stamp);
@@ -91,7 +95,7 @@ INLINE u64 window_used(const struct window *window, u64 stamp)
     if (!window->previous)
         return window->current;
     u64 left_ms = smaller(divide_up(window->left_ns, NS_PER_MS), length_ms);
-    return window->current + divide_up(window->previous * left_ms, length_ms);
+    return window->current + (2 * window->previous * left_ms + length_ms - 1) / (2 * length_ms);
 }
 
 INLINE u64 window_wait_ns(struct window window, const struct rate *rate, u64 need)
@@ -107,7 +111,8 @@ INLINE u64 window_wait_ns(struct window window, const struct rate *rate, u64 nee
     u64 room = rate->limit - window.current - need;
     if (window.previous <= room)
         return end_ns - rate->window_ns;
-    return end_ns - room * window_length_ms(rate->stamp) / window.previous * NS_PER_MS;
+    u64 left_ms = (2 * room + 1) * window_length_ms(rate->stamp) / (2 * window.previous);
+    return end_ns - left_ms * NS_PER_MS;
 }
 
 /* Charges no further than `ceiling` units, and forgives nothing that is already owed. */

@@ -77,9 +77,7 @@ static void twice_the_rate_gets_the_rate(void **state)
         struct client client = client_with(algorithm, 100, SECOND, 0);
 
         offer(&client, 2000, 5 * NS_PER_MS, 1);
-        /* The two-counter estimate holds a client that never lets up one short of its limit. */
-        assert_int_equal(offer(&client, 20000, 5 * NS_PER_MS, 1),
-                         algorithm == ALGORITHM_SLIDING_WINDOW ? 9900 : 10000);
+        assert_int_equal(offer(&client, 20000, 5 * NS_PER_MS, 1), 10000);
     }
 }
 
@@ -151,8 +149,8 @@ static void forced_spending_is_repaid_up_to_its_cap(void **state)
         {ALGORITHM_TOKEN_BUCKET, METER_ANY_DEBT, 2600},
         {ALGORITHM_FIXED_WINDOW, 0, 1000},
         {ALGORITHM_FIXED_WINDOW, METER_ANY_DEBT, 3000},
-        {ALGORITHM_SLIDING_WINDOW, 0, 1100},
-        {ALGORITHM_SLIDING_WINDOW, METER_ANY_DEBT, 3600},
+        {ALGORITHM_SLIDING_WINDOW, 0, 1050},
+        {ALGORITHM_SLIDING_WINDOW, METER_ANY_DEBT, 3550},
         {ALGORITHM_SLIDING_LOG, METER_ANY_DEBT, 1000},
     };
 

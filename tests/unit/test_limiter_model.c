@@ -1,4 +1,5 @@
 /* Each algorithm against a plain model of it, on seeded traffic, under the test's own clock. */
+#include <math.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdint.h>
@@ -85,9 +86,10 @@ static u64 left_by_estimate(const struct history *history, u64 now)
     u64 start = window_start(history, now);
     u64 previous = start ? admitted_between(history, excess(start, window), start - 1) : 0;
     u64 overlap_ms = divide_up(window - (now + WALL_OFFSET) % window, NS_PER_MS);
+    u64 window_ms = window / NS_PER_MS;
+    double weighted = (double)(previous * overlap_ms) / window_ms;
 
-    return excess(left_in_fixed_window(history, now),
-                  divide_up(previous * overlap_ms, window / NS_PER_MS));
+    return excess(left_in_fixed_window(history, now), llround(nextafter(weighted, 0)));
 }
 
 static u64 left_in_log(const struct history *history, u64 now)

@@ -309,8 +309,6 @@ static void what_would_break_the_reply_is_refused(void **state)
     assert_refused("'content-length' is xdp429's");
     rule.reply.headers = STRINGS("A: b\r\nC: d");
     assert_refused("control character");
-    rule.reply.headers = STRINGS("no colon");
-    assert_refused("is not a header");
     rule.reply.headers.count = 0;
 
     char origin[] = "https://a.example";

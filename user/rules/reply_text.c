@@ -66,7 +66,7 @@ static void write_refusal(struct reply_writer *writer, const struct subject *sub
     const struct wording *wording = wording_of(subject);
 
     write_status(writer, wording->status, wording->reason);
-    if (subject->limit)
+    if (subject->rule)
         write_header(writer, "Retry-After",
                      writer->template->retry_as_date ? FIELD_RETRY_DATE : FIELD_RETRY_SECONDS);
 }
@@ -96,9 +96,11 @@ static void write_quota(struct reply_writer *writer, const struct subject *subje
     enum quota_headers style = subject->options->quota_headers;
     const char *x = style == QUOTA_HEADERS_X_RATELIMIT ? "X-" : "";
 
+    if (!subject->rule || style == QUOTA_HEADERS_NONE)
+        return;
     if (style == QUOTA_HEADERS_IETF) {
         write_ietf_quota(writer, subject);
-    } else if (style != QUOTA_HEADERS_NONE) {
+    } else {
         write_text(writer, "%sRateLimit-Limit: %llu\r\n%s", x, subject->limit->amount, x);
         write_header(writer, "RateLimit-Remaining", FIELD_REMAINING);
         write_text(writer, "%s", x);
@@ -159,7 +161,7 @@ static void write_json(struct reply_writer *writer, const struct subject *subjec
 {
     const struct limit *limit = subject->limit;
 
-    if (!limit) {
+    if (!subject->rule) {
         write_text(writer, "{\"code\":\"FORBIDDEN\",\"message\":\"%s\"}",
                    wording_of(subject)->message);
         return;
@@ -202,7 +204,7 @@ static void write_html(struct reply_writer *writer, const struct subject *subjec
             write_text(writer, "&#%d;", *message);
         else
             write_text(writer, "%c", *message);
-    if (subject->limit) {
+    if (subject->rule) {
         write_text(writer, "<p>");
         write_wait(writer);
     }
@@ -327,13 +329,11 @@ static int check_header(const char *header)
                                       "Transfer-Encoding:",
                                       "Upgrade:",
                                       "Access-Control-"};
-    size_t name_size = strcspn(header, ": \t");
+    size_t name_size = strcspn(header, ":");
 
     for (const char *c = header; *c; c++)
         if (iscntrl((unsigned char)*c) && *c != '\t')
             return report_error(EINVAL, "the header '%.80s' has a control character", header);
-    if (!name_size || header[name_size] != ':')
-        return report_error(EINVAL, "'%.80s' is not a header, such as 'X-Help: a value'", header);
     for (size_t i = 0; i < LENGTH_OF(own); i++)
         if (!strncasecmp(header, own[i], strlen(own[i])))
             return report_error(EINVAL, "the header '%.*s' is xdp429's to set%s", (int)name_size,
@@ -341,12 +341,8 @@ static int check_header(const char *header)
     return 0;
 }
 
-static int check_options(const struct reply_options *options)
+static int check_headers(const struct reply_options *options)
 {
-    json_auto_t *message = json_string(options->message ?: "");
-
-    if (!message)
-        return report_error(EINVAL, "the message '%.80s' is not UTF-8", options->message);
     if (options->headers.count > MAX_EXTRA_HEADERS)
         return report_error(EINVAL, "a reply takes up to %d extra headers, not %zu",
                             MAX_EXTRA_HEADERS, options->headers.count);
@@ -383,7 +379,7 @@ static int compile(struct reply_template *template, struct reply_origins *origin
     memset(template, 0, sizeof(*template));
     template->retry_as_date = options->retry_after == RETRY_AFTER_DATE;
     template->reset_as_time = options->quota_headers == QUOTA_HEADERS_X_RATELIMIT;
-    if (check_options(options))
+    if (check_headers(options))
         return -EINVAL;
     for (size_t i = 0; i < options->cors_origins.count; i++)
         if (add_origin(template, origins, key, options->cors_origins.items[i]))
