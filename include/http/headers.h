@@ -5,6 +5,7 @@
 
 #define HTTP_OPENING_BITS 6
 #define HTTP_OPENING_INDEX_BYTES 4
+#define HTTP_METHOD_OPTIONS WORD("options")
 #define HTTP_CLIENT_BYTES 16 /* in one step */
 
 _Static_assert(HTTP_OPENINGS == 1 << HTTP_OPENING_BITS, "an index picks an opening");
@@ -32,6 +33,8 @@ STAGE int http_read_dull_lines(struct http_reader *reader, struct http_window *w
 
     u32 stop = window_skip_lines(window, request_line_is_dull, interest, &reader->framing.after_cr);
 
+    if (stop == '\n' && window_take_empty_line(window))
+        return reader_end_head(reader);
     return ends_line(stop) ? reader_end_line(reader, stop) : HTTP_STEP;
 }
 
@@ -44,7 +47,10 @@ INLINE int reader_begin_field(struct http_reader *reader, enum http_field field,
 
 INLINE int reader_begin_dull_line(struct http_reader *reader)
 {
-    reader->state = READ_DULL_LINES;
+    /* A preflight's header opens as Accept does, so it is sought by reading every name. */
+    reader->progress.field = FIELD_HEADER;
+    reader->state =
+        reader->request.method == HTTP_METHOD_OPTIONS ? READ_DULL_VALUE : READ_DULL_LINES;
     return HTTP_STEP;
 }
 
@@ -74,7 +80,6 @@ STAGE int http_begin_header(struct http_reader *reader, const struct http_intere
         return HTTP_INVALID;
 
     struct http_token name = reader_token(reader);
-    bool wants_origin = interest->wants & HTTP_WANT_ORIGIN;
 
     if (TOKEN_IS(name, "host"))
         return reader_begin_host_header(reader, interest);
@@ -94,7 +99,7 @@ STAGE int http_begin_header(struct http_reader *reader, const struct http_intere
         return reader_begin_client(reader, interest);
 
     u32 source = key_source_named(reader, interest, HTTP_IN_HEADER);
-    bool is_origin = wants_origin && TOKEN_IS(name, "origin");
+    bool is_origin = interest->wants & HTTP_WANT_ORIGIN && TOKEN_IS(name, "origin");
 
     if (source || is_origin) {
         key_begin(reader, interest, source);
@@ -102,7 +107,7 @@ STAGE int http_begin_header(struct http_reader *reader, const struct http_intere
     }
     if (TOKEN_IS(name, "accept"))
         return reader_begin_field(reader, FIELD_ACCEPT, READ_ITEM);
-    if (wants_origin && reader->request.method == WORD("options") &&
+    if (reader->request.method == HTTP_METHOD_OPTIONS &&
         TOKEN_IS(name, "access-control-request-method"))
         reader->request.flags |= HTTP_IS_PREFLIGHT;
     return reader_begin_dull_line(reader);
@@ -113,6 +118,11 @@ STAGE int http_read_name(struct http_reader *reader, struct http_window *window,
 {
     if (!reader || !window || !interest)
         return HTTP_INVALID;
+    if (!reader->token_size && reader->request.method != HTTP_METHOD_OPTIONS &&
+        window_has_dull_line(window, window->at, request_line_is_dull, interest)) {
+        reader->state = READ_DULL_LINES;
+        return http_read_dull_lines(reader, window, interest);
+    }
 
     u32 stop = reader_gather(reader, window, stops_in_name);
 
@@ -156,7 +166,7 @@ INLINE bool reader_take_item(struct http_reader *reader)
         /* A browser that loads a page names HTML first, so the other items can go unread. */
         if (TOKEN_IS(item, "text/html"))
             request->flags |= HTTP_PREFERS_HTML;
-        reader->state = READ_DULL_LINES;
+        reader_begin_dull_line(reader);
         return true;
     }
 }

@@ -70,6 +70,8 @@ INLINE bool ends_value(u32 field, u32 stop)
 
 INLINE int reader_end_value(struct http_reader *reader, struct http_window *window, u32 stop)
 {
+    if (stop == ';')
+        window_pass_space(window);
     if (stop == '&' || stop == ';')
         return reader_enter(reader, READ_PAIR_NAME);
     if (stop == '#')

@@ -29,7 +29,7 @@ enum http_request_flag {
     HTTP_HAS_BODY = 1 << 7,
     HTTP_IS_CHUNKED = 1 << 8, /* comes with HTTP_HAS_BODY */
     HTTP_PREFERS_HTML = 1 << 9,
-    HTTP_IS_PREFLIGHT = 1 << 10, /* set only under HTTP_WANT_ORIGIN */
+    HTTP_IS_PREFLIGHT = 1 << 10,
     /* Servers disagree about what the request names, so it matches every pattern. */
     HTTP_ANY_HOST = 1 << 11,
     HTTP_ANY_PATH = 1 << 12,

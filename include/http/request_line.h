@@ -165,10 +165,13 @@ INLINE void reader_take_version(struct http_reader *reader)
 {
     u64 word = reader->token[0];
     u64 name = word_head(word, 5);
-
     /* Node's parser takes the other two for HTTP. */
-    reader->progress.has_version = word_spells(name, WORD("http/")) || name == WORD("RTSP/") ||
-                                   word_head(word, 4) == WORD("ICE/");
+    bool is_version = word_spells(name, WORD("http/")) || name == WORD("RTSP/") ||
+                      word_head(word, 4) == WORD("ICE/");
+
+    if (UNLIKELY(!is_version || reader->progress.has_version) && !reader->progress.has_query)
+        reader->request.flags |= HTTP_ANY_PATH;
+    reader->progress.has_version = is_version;
     reader->progress.has_version_2 = word == WORD("HTTP/2.0");
     if (word == WORD("HTTP/1.0"))
         reader->request.flags |= HTTP_IS_1_0;

@@ -147,13 +147,21 @@ STAGE int http_follow_dull_lines(struct http_response_reader *reader, struct htt
 
     if (stop == '\r')
         return response_lose(reader);
-    return stop == '\n' ? response_enter(reader, FOLLOW_NAME) : HTTP_STEP;
+    if (stop != '\n')
+        return HTTP_STEP;
+    return window_take_empty_line(window) ? response_end_head(reader)
+                                          : response_enter(reader, FOLLOW_NAME);
 }
 
 STAGE int http_follow_name(struct http_response_reader *reader, struct http_window *window)
 {
     if (!reader || !window)
         return HTTP_LOST;
+    if (!reader->token_size &&
+        window_has_dull_line(window, window->at, response_line_is_dull, NULL)) {
+        reader->state = FOLLOW_DULL_LINES;
+        return http_follow_dull_lines(reader, window);
+    }
 
     u32 stop = response_gather(reader, window, stops_in_name);
     struct http_token name = response_token(reader);

@@ -65,6 +65,7 @@ struct http_progress {
     bool has_version : 1;
     bool has_version_2 : 1;
     bool has_authority : 1;
+    bool has_query : 1; /* or a fragment */
     bool has_host_header : 1;
     bool in_suffix : 1; /* a host's port, or a path segment's parameters */
     bool keeps_alive : 1;

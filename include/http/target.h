@@ -82,6 +82,7 @@ INLINE int reader_end_path(struct http_reader *reader, struct http_window *windo
 {
     if (stop <= ' ')
         return reader_end_target(reader, window);
+    reader->progress.has_query = true;
     if (stop == '?' && interest->sources_in[HTTP_IN_QUERY])
         return reader_enter(reader, READ_PAIR_NAME);
     return reader_enter(reader, READ_DULL_TARGET);

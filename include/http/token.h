@@ -16,9 +16,10 @@ struct http_token {
 
 INLINE void token_clear(struct http_token token)
 {
-    UNROLLED
-    for (u32 i = 0; i <= token.capacity / WORD_SIZE; i++)
-        token.words[i] = 0;
+    /* Text of up to two words has touched only three. */
+    if (*token.size > 2 * WORD_SIZE)
+        __builtin_memset(token.words + 3, 0, token.capacity - 2 * WORD_SIZE);
+    __builtin_memset(token.words, 0, 3 * sizeof(u64));
     *token.size = 0;
 }
 

@@ -175,6 +175,22 @@ typedef bool http_dull_test(const struct http_window *window, u64 at, const void
 
 #define HTTP_LINE_OPENING 9
 
+INLINE bool window_has_dull_line(const struct http_window *window, u64 at, http_dull_test *is_dull,
+                                 const void *context)
+{
+    return at + HTTP_LINE_OPENING <= window->size && (u8)window_word(window, at) > ' ' &&
+           is_dull(window, at, context);
+}
+
+/* At the start of a line: takes the empty one that ends a head, if it is there whole. */
+INLINE bool window_take_empty_line(struct http_window *window)
+{
+    if ((u16)window_word(window, window->at) != WORD("\r\n"))
+        return false;
+    window->at += 2;
+    return true;
+}
+
 /*
  * Passes over the rest of a header line and the dull lines after it, and takes the stop. This is
  * where most of a head's bytes go.
@@ -196,10 +212,8 @@ INLINE u32 window_skip_lines(struct http_window *window, http_dull_test *is_dull
             continue;
         }
         at += first_mark(marks);
-        u64 word = window_word(window, at);
-
-        if ((u16)word != WORD("\r\n") || (u8)(word >> 16) <= ' ' ||
-            at + 2 + HTTP_LINE_OPENING > window->size || !is_dull(window, at + 2, context)) {
+        if ((u16)window_word(window, at) != WORD("\r\n") ||
+            !window_has_dull_line(window, at + 2, is_dull, context)) {
             window->at = at;
             return window_take_stop(window, after_cr);
         }

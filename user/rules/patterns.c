@@ -192,10 +192,8 @@ void interest_want(struct http_interest *interest, unsigned wants)
     interest->wants |= wants;
     if (wants & HTTP_WANT_HOST)
         watch_header(interest, "host");
-    if (wants & HTTP_WANT_ORIGIN) {
+    if (wants & HTTP_WANT_ORIGIN)
         watch_header(interest, "origin");
-        watch_header(interest, "access-control-request-method");
-    }
 }
 
 static int compile_name(enum http_place place, const char *text, struct http_name *name)
