@@ -190,6 +190,19 @@ void saved_read_members(const struct instance *instance, struct members *members
     }
 }
 
+void saved_write_plans(const struct instance *instance, const char *text)
+{
+    save(instance, "plans", text, strlen(text));
+}
+
+char *saved_read_plans(const struct instance *instance)
+{
+    size_t size = 0;
+    AUTO_FREE char *bytes = load(instance, "plans", &size);
+
+    return bytes ? must(strndup(bytes, size)) : NULL;
+}
+
 void saved_write_secret(const struct instance *instance, const struct http_digest_key *secret)
 {
     save(instance, "secret", secret, sizeof(*secret));

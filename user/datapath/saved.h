@@ -16,6 +16,10 @@ void saved_read_lists(const struct instance *instance, struct entries *entries);
 void saved_write_members(const struct instance *instance, const struct members *members);
 void saved_read_members(const struct instance *instance, struct members *members);
 
+/* As text; the caller frees what is read, which is NULL if there are none. */
+void saved_write_plans(const struct instance *instance, const char *text);
+char *saved_read_plans(const struct instance *instance);
+
 void saved_write_secret(const struct instance *instance, const struct http_digest_key *secret);
 bool saved_read_secret(const struct instance *instance, struct http_digest_key *secret);
 

@@ -75,7 +75,7 @@ int list_add(struct pool *pool, struct prefixes *list, const char *item)
     return 0;
 }
 
-static bool is_meant_as_address(const char *word)
+bool is_meant_as_address(const char *word)
 {
     return resembles_address(word) || is_listable(word);
 }

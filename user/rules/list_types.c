@@ -5,6 +5,7 @@
 #include <net/if.h>
 
 #include "rules/list_file.h"
+#include "rules/patterns.h"
 #include "rules/pool.h"
 #include "rules/values.h"
 
@@ -102,6 +103,14 @@ static int file_add(const struct field *field, const char *item)
 
 const struct value_type files_type = {sizeof(struct strings), FORM_NAMES, file_add, strings_item};
 
+static int pattern_add(const struct field *field, const char *item,
+                       int (*compile)(const char *, struct http_pattern *))
+{
+    struct http_pattern pattern;
+
+    return compile(item, &pattern) ? -EINVAL : strings_item_add(field, item);
+}
+
 static int method_add(const struct field *field, const char *item)
 {
     AUTO_FREE char *method = copy_in_case(item, toupper);
@@ -111,7 +120,7 @@ static int method_add(const struct field *field, const char *item)
             return report_error(EINVAL, "'%.80s' is not a method, such as GET or POST", item);
     if (!strcmp(method, "ANY") || !strcmp(method, "ALL"))
         return report_error(EINVAL, "'%s' is not a method: leave the key out to match all", item);
-    return strings_item_add(field, method);
+    return pattern_add(field, method, pattern_compile_method);
 }
 
 const struct value_type methods_type = {sizeof(struct strings), FORM_WORDS, method_add,
@@ -121,13 +130,17 @@ static int host_add(const struct field *field, const char *item)
 {
     AUTO_FREE char *host = copy_in_case(item, tolower);
 
-    return strings_item_add(field, host);
+    return pattern_add(field, host, pattern_compile_host);
 }
 
 const struct value_type hosts_type = {sizeof(struct strings), FORM_WORDS, host_add, strings_item};
 
-const struct value_type paths_type = {sizeof(struct strings), FORM_WORDS, strings_item_add,
-                                      strings_item};
+static int path_add(const struct field *field, const char *item)
+{
+    return pattern_add(field, item, pattern_compile_path);
+}
+
+const struct value_type paths_type = {sizeof(struct strings), FORM_WORDS, path_add, strings_item};
 
 static int header_add(const struct field *field, const char *item)
 {

@@ -58,6 +58,16 @@ static void print_section(FILE *out, struct section section)
             print_key(out, &section, key);
 }
 
+char *section_print(const struct section *section)
+{
+    char *text;
+    size_t size;
+    FILE *out = must(open_memstream(&text, &size));
+
+    print_section(out, *section);
+    return must(fclose(out) ? NULL : text);
+}
+
 char *ruleset_print(const struct ruleset *ruleset)
 {
     char *text;

@@ -8,6 +8,7 @@
 
 static FILE *destination;
 static _Thread_local struct report_place place;
+static _Thread_local bool muted;
 
 void *must(void *allocation)
 {
@@ -76,7 +77,8 @@ static void report(const char *severity, const char *cause, const char *format, 
         fprintf(builder, ": %s", cause);
     fputc('\n', builder);
     fclose(builder);
-    fputs(line, destination ? destination : stderr);
+    if (!muted)
+        fputs(line, destination ? destination : stderr);
 }
 
 int report_error(int code, const char *format, ...)
@@ -128,6 +130,19 @@ struct report_place report_enter(const char *name, unsigned line)
 void report_leave(const struct report_place *outer)
 {
     place = *outer;
+}
+
+bool report_mute(void)
+{
+    bool was_muted = muted;
+
+    muted = true;
+    return was_muted;
+}
+
+void report_unmute(const bool *was_muted)
+{
+    muted = *was_muted;
 }
 
 void report_to(FILE *stream)

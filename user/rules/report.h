@@ -2,6 +2,7 @@
 #pragma once
 
 #include <errno.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,6 +33,12 @@ struct report_place {
 
 struct report_place report_enter(const char *name, unsigned line);
 void report_leave(const struct report_place *outer);
+
+/* Holds back this thread's messages until the scope ends. */
+#define REPORT_NOTHING CLEANUP(report_unmute) bool report_was_muted = report_mute()
+
+bool report_mute(void);
+void report_unmute(const bool *was_muted);
 
 /* Sends messages to `stream` instead; NULL is standard error again. */
 void report_to(FILE *stream);

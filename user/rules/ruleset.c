@@ -69,6 +69,14 @@ int ruleset_parse(const char *bytes, size_t size, struct ruleset **result)
     return 0;
 }
 
+bool clients_have_keys(const struct clients *clients)
+{
+    for (size_t i = 0; i < clients->prefixes.count; i++)
+        if (address_is_digest(&clients->prefixes.items[i].address))
+            return true;
+    return clients->keys.count;
+}
+
 static int read_list(struct section section, const char *key_name, bool takes_keys,
                      struct client_list *list)
 {
@@ -101,7 +109,7 @@ int ruleset_read_lists(struct ruleset *ruleset)
 
         if (read_list(section, "members-file", true, &plan->members))
             return -EINVAL;
-        if (plan->members.read.keys.count && !rule_takes_keys(&ruleset->rules[plan->rule]))
+        if (clients_have_keys(&plan->members.read) && !rule_takes_keys(&ruleset->rules[plan->rule]))
             return section_error(&section, "members-file",
                                  "the file has a line that is no address, and rule %s tells "
                                  "clients apart by address",
@@ -110,8 +118,8 @@ int ruleset_read_lists(struct ruleset *ruleset)
     return 0;
 }
 
-static void digest_keys(struct pool *pool, struct clients *clients, key_digester digest,
-                        const void *context)
+void clients_digest_keys(struct pool *pool, struct clients *clients, key_digester digest,
+                         const void *context)
 {
     for (size_t i = 0; i < clients->keys.count; i++) {
         char *key = (char *)clients->keys.items[i];
@@ -126,8 +134,8 @@ static void digest_keys(struct pool *pool, struct clients *clients, key_digester
 void ruleset_digest_keys(struct ruleset *ruleset, key_digester digest, const void *context)
 {
     for (size_t i = 0; i < ruleset->plan_count; i++) {
-        digest_keys(ruleset->pool, &ruleset->plans[i].members.written, digest, context);
-        digest_keys(ruleset->pool, &ruleset->plans[i].members.read, digest, context);
+        clients_digest_keys(ruleset->pool, &ruleset->plans[i].members.written, digest, context);
+        clients_digest_keys(ruleset->pool, &ruleset->plans[i].members.read, digest, context);
     }
 }
 
@@ -181,4 +189,14 @@ bool rule_can_answer(const struct rule_spec *rule)
         return false;
     return rule->count == COUNT_REQUESTS || rule->tls_certs.count ||
            rule_names_protocol(rule, PROTOCOL_HTTP);
+}
+
+struct prefix rule_client_prefix(const struct rule_spec *rule, const struct address *client)
+{
+    u32 length = address_is_digest(client) ? ADDRESS_BITS
+                 : address_is_ipv4(client) ? IPV4_OFFSET_BITS + rule->ipv4_prefix
+                                           : rule->ipv6_prefix;
+    struct address mask = address_mask(length);
+
+    return (struct prefix){address_and(client, &mask), length};
 }

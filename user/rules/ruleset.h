@@ -30,10 +30,15 @@ int ruleset_parse(const char *text, size_t size, struct ruleset **ruleset);
 /* Fills `read` in each client_list from its `files`. */
 int ruleset_read_lists(struct ruleset *ruleset);
 
+/* Key values, or their digests. */
+bool clients_have_keys(const struct clients *clients);
+
 typedef u64 (*key_digester)(const void *context, const char *value, size_t size);
 
 /* Replaces every member that is a key value by its digest, and wipes the value. */
 void ruleset_digest_keys(struct ruleset *ruleset, key_digester digest, const void *context);
+void clients_digest_keys(struct pool *pool, struct clients *clients, key_digester digest,
+                         const void *context);
 
 /*
  * Text that loads back to the same ruleset from any directory; the caller frees it. Equal rulesets
@@ -48,6 +53,9 @@ struct plan_spec *ruleset_find_plan(const struct ruleset *ruleset, const char *n
 /* Whether `rule` names this port; `udp` is false for TCP. */
 bool rule_names_port(const struct ruleset *ruleset, const struct rule_spec *rule, u16 port,
                      bool udp);
+
+/* All that `rule` takes for one client with this address or digest. */
+struct prefix rule_client_prefix(const struct rule_spec *rule, const struct address *client);
 
 /* Whether one of its ranges is written with this protocol. */
 bool rule_names_protocol(const struct rule_spec *rule, enum protocol protocol);

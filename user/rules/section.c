@@ -181,6 +181,22 @@ void section_clear(const struct section *section, const struct key_definition *k
         add_item(&field, key->fallback);
 }
 
+void section_copy_key(const struct section *from, const struct section *to,
+                      const struct key_definition *key)
+{
+    struct field field = field_of(to, key);
+    size_t index = 0;
+
+    if (!section_has(from, key->name))
+        return;
+    memset(field.value, 0, key->type->size);
+    to->origin->given[index_of(to, key)] = true;
+    for (char *item; (item = section_item(from, key, index)); index++) {
+        key->type->add(&field, item);
+        free(item);
+    }
+}
+
 bool section_has(const struct section *section, const char *key_name)
 {
     const struct key_definition *key = key_find(section->kind, key_name);

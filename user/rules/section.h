@@ -36,6 +36,10 @@ int section_set(const struct section *section, const struct key_definition *key,
 /* Puts a key back to its default. */
 void section_clear(const struct section *section, const struct key_definition *key);
 
+/* Gives `to` the value that `from` was given for a key, if it was given one. */
+void section_copy_key(const struct section *from, const struct section *to,
+                      const struct key_definition *key);
+
 bool section_has(const struct section *section, const char *key_name);
 
 /* The line of a key, or of the section if the key was not given. */
@@ -43,6 +47,9 @@ unsigned section_line(const struct section *section, const char *key_name);
 
 /* Each item of a key's value in turn, as a new string; NULL past the last. */
 char *section_item(const struct section *section, const struct key_definition *key, size_t index);
+
+/* Its part of ruleset_print, as a new string. */
+char *section_print(const struct section *section);
 
 /* Reports a fault at a key's line, naming the section, and returns -EINVAL. */
 int section_error(const struct section *section, const char *key_name, const char *format, ...)

@@ -106,14 +106,6 @@ static int resolve_rule(struct ruleset *ruleset, struct rule_spec *rule)
     return rule_validate(&section);
 }
 
-static bool has_keys(const struct clients *members)
-{
-    for (size_t i = 0; i < members->prefixes.count; i++)
-        if (address_is_digest(&members->prefixes.items[i].address))
-            return true;
-    return members->keys.count;
-}
-
 static int resolve_plan(struct ruleset *ruleset, struct plan_spec *plan)
 {
     struct section section = section_of_plan(ruleset, plan);
@@ -133,7 +125,7 @@ static int resolve_plan(struct ruleset *ruleset, struct plan_spec *plan)
         return section_error(&section, "rule",
                              "rule %s has key = global, so it has no clients to give a plan",
                              rule->name);
-    if (has_keys(&plan->members.written) && !rule_takes_keys(rule))
+    if (clients_have_keys(&plan->members.written) && !rule_takes_keys(rule))
         return section_error(&section, "members",
                              "a member is no address, and rule %s tells clients apart by address",
                              rule->name);

@@ -1,6 +1,7 @@
 /* The combinations of a rule's keys that cannot work. */
 #include "rules/validate.h"
 
+#include "rules/rate.h"
 #include "rules/ruleset.h"
 #include "rules/values.h"
 
@@ -155,8 +156,8 @@ static int check_scope(const struct section *section, const struct rule_spec *ru
     return 0;
 }
 
-int limit_validate(const struct section *section, const struct rule_spec *rule,
-                   const struct limit *limit, u64 burst)
+static int check_limit_form(const struct section *section, const struct rule_spec *rule,
+                            const struct limit *limit, u64 burst)
 {
     const char *counted = count_names[rule->count];
     const char *named = limit->bytes ? count_names[COUNT_BYTES] : limit->noun;
@@ -191,6 +192,18 @@ int limit_validate(const struct section *section, const struct rule_spec *rule,
         return section_error(section, "burst",
                              "a burst of 0 would admit nothing: the least is 1, for no burst");
     return 0;
+}
+
+int limit_validate(const struct section *section, const struct rule_spec *rule,
+                   const struct limit *limit, u64 burst)
+{
+    REPORT_AT(section->ruleset->source, section_line(section, "limit"));
+    struct rate rate;
+    int error = check_limit_form(section, rule, limit, burst);
+
+    if (error || rule->count == COUNT_OPEN_CONNECTIONS)
+        return error;
+    return rate_compile(&rate, rule->algorithm, limit->amount, limit->window_ns, burst);
 }
 
 int rule_validate(const struct section *section)

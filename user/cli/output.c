@@ -1,0 +1,110 @@
+#include "cli/output.h"
+
+#include "rules/value_types.h"
+
+#define TERMINAL_WIDTH 80
+
+void print_json(json_t *value)
+{
+    json_dumpf(must(value), stdout, JSON_INDENT(2));
+    putchar('\n');
+    json_decref(value);
+}
+
+json_t *json_text(const char *text)
+{
+    json_t *string = text ? json_string(text) : json_null();
+    AUTO_FREE char *escaped = NULL;
+    size_t size;
+
+    if (string)
+        return string;
+
+    FILE *out = must(open_memstream(&escaped, &size));
+
+    print_escaped(out, text);
+    fclose(out);
+    return json_string(escaped);
+}
+
+static json_t *json_key(const struct section *section, const struct key_definition *key)
+{
+    const struct value_type *type = key->type;
+    AUTO_FREE char *first = section_item(section, key, 0);
+
+    if (key_repeats(key)) {
+        json_t *items = json_array();
+
+        for (char *item; (item = section_item(section, key, json_array_size(items))); free(item))
+            json_array_append_new(items, json_text(item));
+        return items;
+    }
+    if (type == &switch_type)
+        return json_boolean(!strcmp(first, "yes"));
+    /* These read as 0 when they are not set. */
+    if (first && !key->fallback && !section_has(section, key->name) && type != &burst_type &&
+        *first == '0')
+        return json_null();
+    if (first && (type == &number_type || type == &prefix_length_type || type == &status_type ||
+                  type == &burst_type))
+        return json_integer(strtoll(first, NULL, 10));
+    return json_text(first);
+}
+
+json_t *json_section(struct section section)
+{
+    json_t *object = section.name ? json_pack("{ss}", "name", section.name) : json_object();
+
+    for (const struct key_definition *key = section_keys[section.kind]; key->name; key++)
+        json_object_set_new(object, key->name, json_key(&section, key));
+    return object;
+}
+
+json_t *json_ruleset(const struct ruleset *ruleset)
+{
+    json_t *rules = json_array();
+    json_t *plans = json_array();
+
+    for (size_t i = 0; i < ruleset->rule_count; i++)
+        json_array_append_new(rules, json_section(section_of_rule(ruleset, &ruleset->rules[i])));
+    for (size_t i = 0; i < ruleset->plan_count; i++)
+        json_array_append_new(plans, json_section(section_of_plan(ruleset, &ruleset->plans[i])));
+    return json_pack("{so so so}", "global", json_section(section_of_settings(ruleset)), "rules",
+                     rules, "plans", plans);
+}
+
+void print_folded(FILE *out, int column, int indent, const char *text)
+{
+    for (const char *start = text; *text; text += strspn(text, " ")) {
+        int length = (int)strcspn(text, " ");
+        AUTO_FREE char *word = text_format("%.*s", length, text);
+
+        if (text != start && column + 1 + length > TERMINAL_WIDTH)
+            column = fprintf(out, "\n%*s", indent, "") - 1;
+        else if (text != start)
+            column += fprintf(out, " ");
+        print_escaped(out, word);
+        column += length;
+        text += length;
+    }
+    fputc('\n', out);
+}
+
+struct short_text format_time_left(u32 seconds)
+{
+    static const struct {
+        u32 size;
+        char letter;
+    } units[] = {{86400, 'd'}, {3600, 'h'}, {60, 'm'}, {1, 's'}};
+
+    for (size_t i = 0; i + 1 < LENGTH_OF(units); i++) {
+        u32 large = seconds / units[i].size;
+        u32 small = seconds % units[i].size / units[i + 1].size;
+
+        if (large && small)
+            return short_format("%u%c%u%c", large, units[i].letter, small, units[i + 1].letter);
+        if (large)
+            return short_format("%u%c", large, units[i].letter);
+    }
+    return short_format("%us", seconds);
+}

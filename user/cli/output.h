@@ -1,0 +1,27 @@
+/* What commands print. */
+#pragma once
+
+#include <jansson.h>
+
+#include "rules/section.h"
+#include "rules/values.h"
+
+#define AUTO_JSON CLEANUP(json_decrefp)
+
+/* Takes the reference. */
+void print_json(json_t *value);
+
+/* Bytes that are not UTF-8, as a file's name may have, are escaped. NULL gives null. */
+json_t *json_text(const char *text);
+
+/* Every key with the value in force, defaults included. */
+json_t *json_section(struct section section);
+
+/* {"global": {...}, "rules": [...], "plans": [...]} */
+json_t *json_ruleset(const struct ruleset *ruleset);
+
+/* Prints `text` from `column` on, folding it at spaces, each new line indented by `indent`. */
+void print_folded(FILE *out, int column, int indent, const char *text);
+
+/* "2d3h", "9m58s": two units at most. */
+struct short_text format_time_left(u32 seconds);
