@@ -159,14 +159,20 @@ struct parameters {
     const char *fault;
 };
 
+static const char **parameter_for(struct parameters *parameters, const char *name)
+{
+    if (!strcmp(name, "key"))
+        return &parameters->key;
+    if (!strcmp(name, "client"))
+        return &parameters->client;
+    return strcmp(name, "cost") ? NULL : &parameters->cost;
+}
+
 static enum MHD_Result note_parameter(void *argument, enum MHD_ValueKind kind, const char *name,
                                       size_t name_size, const char *value, size_t value_size)
 {
     struct parameters *parameters = argument;
-    const char **field = !strcmp(name, "key")      ? &parameters->key
-                         : !strcmp(name, "client") ? &parameters->client
-                         : !strcmp(name, "cost")   ? &parameters->cost
-                                                   : NULL;
+    const char **field = parameter_for(parameters, name);
 
     (void)kind;
     (void)name_size;

@@ -24,4 +24,4 @@ struct tunnel_host {
 /* Borrows `client_fd`. Returns NULL if memory is short. */
 struct tunnel *tunnel_new(const struct tunnel_host *host, int client_fd, const char *rule,
                           void *owner);
-void tunnel_free(struct tunnel **tunnel);
+void tunnel_free(struct tunnel **pointer);

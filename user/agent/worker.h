@@ -53,4 +53,4 @@ int worker_identity(const char *user, struct identity *identity);
 void worker_run(const struct duty *duty, struct post *post, const struct identity *identity,
                 pid_t supervisor, int ready) __attribute__((noreturn));
 
-void worker_retire(pid_t worker);
+void worker_retire(pid_t pid);

@@ -9,7 +9,7 @@ struct events;
 typedef void (*event_visitor)(const struct event *event);
 
 /* An instance's events have one reader at a time. */
-int events_open(const struct instance *instance, event_visitor visit, struct events **events);
+int events_open(const struct instance *instance, event_visitor visit, struct events **opened);
 
 /* Readable when there is something to visit. */
 int events_fd(const struct events *events);
