@@ -8,10 +8,10 @@
 #include <signal.h>
 
 #include "agent/crew.h"
-#include "agent/netlink.h"
 #include "agent/notify.h"
 #include "datapath/lifecycle.h"
 #include "datapath/responder.h"
+#include "datapath/rtnetlink.h"
 
 #define TICK_NS (100 * NS_PER_MS)
 #define TICKS_PER_CHORE 10
@@ -62,18 +62,18 @@ static int apply_rules(struct crew *crew)
     return error;
 }
 
-/* An `attach` has new programs, and may have new maps. Under the lock it is not half done. */
+/* An `attach` brings new programs. Under the lock it is never half done. */
 static void follow_upgrade(struct crew *crew)
 {
     AUTO_INSTANCE struct instance *other = NULL;
     struct instance *old = crew->instance;
-    int error;
+    bool upgraded;
 
     if (instance_lock(old))
         return;
-    error = instance_open(old->name, INSTANCE_LOOK, &other);
+    upgraded = instance_was_upgraded(old) && !instance_open(old->name, INSTANCE_LOOK, &other);
     instance_unlock(old);
-    if (error || responder_same_programs(old, other))
+    if (!upgraded)
         return;
     crew->instance = other;
     other = old;
@@ -112,7 +112,7 @@ static int start(struct crew *crew, const char *instance_name)
     crew->claim = instance_claim_agent(crew->instance);
     if (crew->claim < 0)
         return crew->claim;
-    crew->link_news = netlink_subscribe_to_links();
+    crew->link_news = rtnetlink_subscribe_to_links();
     if (crew->link_news < 0)
         return report_errno(crew->link_news, "cannot watch for new interfaces");
     instance_refresh_clock(crew->instance);
@@ -123,7 +123,7 @@ static int start(struct crew *crew, const char *instance_name)
 static int tick(struct crew *crew, bool with_chores)
 {
     bool rules_changed = live_rules_refresh(crew->instance, &crew->live) > 0;
-    bool links_changed = netlink_has_news(crew->link_news);
+    bool links_changed = rtnetlink_has_news(crew->link_news);
 
     if (rules_changed) {
         follow_upgrade(crew);

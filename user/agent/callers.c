@@ -3,7 +3,7 @@
 #include <endian.h>
 #include <string.h>
 
-#include "agent/netlink.h"
+#include "datapath/rtnetlink.h"
 
 struct path {
     bool own;
@@ -15,12 +15,12 @@ struct path {
 static int read_route(const struct nlmsghdr *message, void *argument)
 {
     const struct rtmsg *route = mnl_nlmsg_get_payload(message);
-    const struct nlattr *device = netlink_find(message, sizeof(*route), RTA_OIF);
+    const struct nlattr *device = rtnetlink_find(message, sizeof(*route), RTA_OIF);
     struct path *path = argument;
 
     path->own = route->rtm_type == RTN_LOCAL;
-    if (device && !netlink_find(message, sizeof(*route), RTA_GATEWAY) &&
-        !netlink_find(message, sizeof(*route), RTA_VIA))
+    if (device && !rtnetlink_find(message, sizeof(*route), RTA_GATEWAY) &&
+        !rtnetlink_find(message, sizeof(*route), RTA_VIA))
         path->ifindex = mnl_attr_get_u32(device);
     return MNL_CB_OK;
 }
@@ -28,9 +28,9 @@ static int read_route(const struct nlmsghdr *message, void *argument)
 static int read_link(const struct nlmsghdr *message, void *argument)
 {
     const struct ifinfomsg *link = mnl_nlmsg_get_payload(message);
-    const struct nlattr *master = netlink_find(message, sizeof(*link), IFLA_MASTER);
-    const struct nlattr *info = netlink_find(message, sizeof(*link), IFLA_LINKINFO);
-    const struct nlattr *named = netlink_find_nested(info, IFLA_INFO_KIND);
+    const struct nlattr *master = rtnetlink_find(message, sizeof(*link), IFLA_MASTER);
+    const struct nlattr *info = rtnetlink_find(message, sizeof(*link), IFLA_LINKINFO);
+    const struct nlattr *named = rtnetlink_find_nested(info, IFLA_INFO_KIND);
     const char *kind = named ? mnl_attr_get_str(named) : "";
     struct path *path = argument;
 
@@ -47,11 +47,11 @@ static int find_route(const struct address *caller, struct path *path)
     struct rtmsg route = {.rtm_family = ipv4 ? AF_INET : AF_INET6, .rtm_dst_len = ipv4 ? 32 : 128};
     u64 words[2] = {htobe64(caller->high), htobe64(caller->low)};
     size_t size = route.rtm_dst_len / 8;
-    struct netlink_request request;
+    struct rtnetlink_request request;
 
-    netlink_begin(&request, RTM_GETROUTE, 0, &route, sizeof(route));
+    rtnetlink_begin(&request, RTM_GETROUTE, 0, &route, sizeof(route));
     mnl_attr_put(&request.header, RTA_DST, size, (char *)words + sizeof(words) - size);
-    return netlink_ask(&request, read_route, path);
+    return rtnetlink_ask(&request, read_route, path);
 }
 
 static bool is_loopback(const struct address *caller)
@@ -63,14 +63,14 @@ static bool is_loopback(const struct address *caller)
 
 bool caller_is_local(const struct address *caller)
 {
-    struct netlink_request request;
+    struct rtnetlink_request request;
     struct path path = {0};
 
     if (is_loopback(caller))
         return true;
     if (find_route(caller, &path) || path.own || !path.ifindex)
         return path.own;
-    netlink_begin(&request, RTM_GETLINK, NLM_F_DUMP, &(struct ifinfomsg){0},
-                  sizeof(struct ifinfomsg));
-    return !netlink_ask(&request, read_link, &path) && path.is_bridge && !path.leads_outside;
+    rtnetlink_begin(&request, RTM_GETLINK, NLM_F_DUMP, &(struct ifinfomsg){0},
+                    sizeof(struct ifinfomsg));
+    return !rtnetlink_ask(&request, read_link, &path) && path.is_bridge && !path.leads_outside;
 }

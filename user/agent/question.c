@@ -159,32 +159,32 @@ struct parameters {
     const char *fault;
 };
 
-static const char **parameter_for(struct parameters *parameters, const char *name)
+static const char *set_once(const char **parameter, const char *value)
 {
-    if (!strcmp(name, "key"))
-        return &parameters->key;
-    if (!strcmp(name, "client"))
-        return &parameters->client;
-    return strcmp(name, "cost") ? NULL : &parameters->cost;
+    if (*parameter)
+        return "a parameter is given twice";
+    *parameter = value;
+    return NULL;
 }
 
 static enum MHD_Result note_parameter(void *argument, enum MHD_ValueKind kind, const char *name,
                                       size_t name_size, const char *value, size_t value_size)
 {
-    struct parameters *parameters = argument;
-    const char **field = parameter_for(parameters, name);
+    struct parameters *given = argument;
 
     (void)kind;
     (void)name_size;
-    if (!field)
-        parameters->fault = "the parameters are key, client and cost";
-    else if (*field)
-        parameters->fault = "a parameter is given twice";
-    else if (!value_size || strlen(value) != value_size)
-        parameters->fault = "a parameter is empty, or holds a zero byte";
+    if (!value_size || strlen(value) != value_size)
+        given->fault = "a parameter is empty, or holds a zero byte";
+    else if (!strcmp(name, "key"))
+        given->fault = set_once(&given->key, value);
+    else if (!strcmp(name, "client"))
+        given->fault = set_once(&given->client, value);
+    else if (!strcmp(name, "cost"))
+        given->fault = set_once(&given->cost, value);
     else
-        *field = value;
-    return parameters->fault ? MHD_NO : MHD_YES;
+        given->fault = "the parameters are key, client and cost";
+    return given->fault ? MHD_NO : MHD_YES;
 }
 
 const char *question_about_rule(const struct http_call *call, const struct instance *instance,

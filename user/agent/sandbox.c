@@ -9,10 +9,10 @@
 #include <sched.h>
 #include <unistd.h>
 
-#include "agent/netlink.h"
 #include "agent/queue.h"
 #include "agent/sockets.h"
 #include "datapath/responder.h"
+#include "datapath/rtnetlink.h"
 
 #define OWN_NAMESPACE "/proc/thread-self/ns/net"
 #define INNER_NAME "clients"
@@ -39,12 +39,12 @@ static void name_veth(const char *instance_name, char name[IF_NAMESIZE])
 static void delete_link(u32 ifindex)
 {
     struct ifinfomsg link = {.ifi_index = (int)ifindex};
-    struct netlink_request request;
+    struct rtnetlink_request request;
 
     if (!ifindex)
         return;
-    netlink_begin(&request, RTM_DELLINK, 0, &link, sizeof(link));
-    netlink_ask(&request, NULL, NULL);
+    rtnetlink_begin(&request, RTM_DELLINK, 0, &link, sizeof(link));
+    rtnetlink_ask(&request, NULL, NULL);
 }
 
 static void describe_end(struct nlmsghdr *message, const char *name, const u8 mac[6])
@@ -57,11 +57,11 @@ static void describe_end(struct nlmsghdr *message, const char *name, const u8 ma
 static int create_veth(const char *name, int namespace)
 {
     struct ifinfomsg link = {.ifi_flags = IFF_NOARP, .ifi_change = IFF_NOARP};
-    struct netlink_request request;
+    struct rtnetlink_request request;
     struct nlmsghdr *message = &request.header;
     struct nlattr *info, *data, *peer;
 
-    netlink_begin(&request, RTM_NEWLINK, CREATE, &link, sizeof(link));
+    rtnetlink_begin(&request, RTM_NEWLINK, CREATE, &link, sizeof(link));
     describe_end(message, name, host_mac);
     info = mnl_attr_nest_start(message, IFLA_LINKINFO);
     mnl_attr_put_strz(message, IFLA_INFO_KIND, "veth");
@@ -73,33 +73,33 @@ static int create_veth(const char *name, int namespace)
     mnl_attr_nest_end(message, peer);
     mnl_attr_nest_end(message, data);
     mnl_attr_nest_end(message, info);
-    return netlink_ask(&request, NULL, NULL);
+    return rtnetlink_ask(&request, NULL, NULL);
 }
 
 /* So that the link sends nothing of its own. It fails, harmlessly, where IPv6 is turned off. */
 static void forgo_link_local_address(u32 ifindex)
 {
     struct ifinfomsg link = {.ifi_index = (int)ifindex};
-    struct netlink_request request;
+    struct rtnetlink_request request;
     struct nlattr *families, *ipv6;
 
-    netlink_begin(&request, RTM_SETLINK, 0, &link, sizeof(link));
+    rtnetlink_begin(&request, RTM_SETLINK, 0, &link, sizeof(link));
     families = mnl_attr_nest_start(&request.header, IFLA_AF_SPEC);
     ipv6 = mnl_attr_nest_start(&request.header, AF_INET6);
     mnl_attr_put_u8(&request.header, IFLA_INET6_ADDR_GEN_MODE, IN6_ADDR_GEN_MODE_NONE);
     mnl_attr_nest_end(&request.header, ipv6);
     mnl_attr_nest_end(&request.header, families);
-    netlink_ask(&request, NULL, NULL);
+    rtnetlink_ask(&request, NULL, NULL);
 }
 
 static int bring_up(u32 ifindex)
 {
     struct ifinfomsg link = {.ifi_index = (int)ifindex, .ifi_flags = IFF_UP, .ifi_change = IFF_UP};
-    struct netlink_request request;
+    struct rtnetlink_request request;
 
     forgo_link_local_address(ifindex);
-    netlink_begin(&request, RTM_SETLINK, 0, &link, sizeof(link));
-    return netlink_ask(&request, NULL, NULL);
+    rtnetlink_begin(&request, RTM_SETLINK, 0, &link, sizeof(link));
+    return rtnetlink_ask(&request, NULL, NULL);
 }
 
 static int add_default_route(u8 family, u8 table, u8 type, u32 ifindex)
@@ -111,11 +111,11 @@ static int add_default_route(u8 family, u8 table, u8 type, u32 ifindex)
         .rtm_scope = type == RTN_LOCAL ? RT_SCOPE_HOST : RT_SCOPE_LINK,
         .rtm_type = type,
     };
-    struct netlink_request request;
+    struct rtnetlink_request request;
 
-    netlink_begin(&request, RTM_NEWROUTE, CREATE, &route, sizeof(route));
+    rtnetlink_begin(&request, RTM_NEWROUTE, CREATE, &route, sizeof(route));
     mnl_attr_put_u32(&request.header, RTA_OIF, ifindex);
-    return netlink_ask(&request, NULL, NULL);
+    return rtnetlink_ask(&request, NULL, NULL);
 }
 
 /* All that arrives on the veth is for us, and all that we send leaves by it. */
@@ -123,11 +123,11 @@ static int add_routes(u8 family, u32 inner)
 {
     struct fib_rule_hdr rule = {
         .family = family, .table = ALL_LOCAL_TABLE, .action = FR_ACT_TO_TBL};
-    struct netlink_request request;
+    struct rtnetlink_request request;
 
-    netlink_begin(&request, RTM_NEWRULE, CREATE, &rule, sizeof(rule));
+    rtnetlink_begin(&request, RTM_NEWRULE, CREATE, &rule, sizeof(rule));
     mnl_attr_put_strz(&request.header, FRA_IIFNAME, INNER_NAME);
-    return netlink_ask(&request, NULL, NULL)
+    return rtnetlink_ask(&request, NULL, NULL)
                ?: add_default_route(family, ALL_LOCAL_TABLE, RTN_LOCAL, LOOPBACK_IFINDEX)
                ?: add_default_route(family, RT_TABLE_MAIN, RTN_UNICAST, inner);
 }

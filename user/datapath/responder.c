@@ -66,17 +66,3 @@ int responder_find_divert(const struct instance *instance, const struct endpoint
 
     return bpf_map_lookup_elem(instance_map(instance, "diverts"), &key, divert);
 }
-
-static u32 program_id(const struct instance *instance)
-{
-    struct bpf_prog_info info = {0};
-    u32 size = sizeof(info);
-
-    bpf_obj_get_info_by_fd(instance_program(instance, "tc_responder"), &info, &size);
-    return info.id;
-}
-
-bool responder_same_programs(const struct instance *before, const struct instance *after)
-{
-    return program_id(before) == program_id(after);
-}

@@ -23,6 +23,3 @@ void responder_set_full(const struct instance *instance, enum listener listener,
 /* -ENOENT, unreported, for a connection that is not diverted. */
 int responder_find_divert(const struct instance *instance, const struct endpoints *ends,
                           struct divert *divert);
-
-/* False if an upgrade came between the opening of these two handles. */
-bool responder_same_programs(const struct instance *before, const struct instance *after);

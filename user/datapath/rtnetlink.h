@@ -6,24 +6,24 @@
 
 #include "base.h"
 
-struct netlink_request {
+struct rtnetlink_request {
     struct nlmsghdr header;
     char payload[512];
 };
 
 /* Starts a request with its fixed part. Attributes may be added to `request->header`. */
-void netlink_begin(struct netlink_request *request, u16 type, u16 flags, const void *fixed,
-                   size_t size);
+void rtnetlink_begin(struct rtnetlink_request *request, u16 type, u16 flags, const void *fixed,
+                     size_t size);
 
 /* Sends it, and gives each message of the answer to `reader`, if any. It reports nothing. */
-int netlink_ask(struct netlink_request *request, mnl_cb_t reader, void *argument);
+int rtnetlink_ask(struct rtnetlink_request *request, mnl_cb_t reader, void *argument);
 
 /* An attribute of a message whose fixed part has this size, or of a nest; NULL if it is absent. */
-const struct nlattr *netlink_find(const struct nlmsghdr *message, size_t fixed_size, u16 type);
-const struct nlattr *netlink_find_nested(const struct nlattr *nest, u16 type);
+const struct nlattr *rtnetlink_find(const struct nlmsghdr *message, size_t fixed_size, u16 type);
+const struct nlattr *rtnetlink_find_nested(const struct nlattr *nest, u16 type);
 
 /* A socket that hears when an interface comes, goes or changes. It reports nothing. */
-int netlink_subscribe_to_links(void);
+int rtnetlink_subscribe_to_links(void);
 
 /* Whether it has heard anything since the last call. */
-bool netlink_has_news(int subscription);
+bool rtnetlink_has_news(int subscription);

@@ -1,11 +1,11 @@
-#include "agent/netlink.h"
+#include "datapath/rtnetlink.h"
 
 #include "rules/report.h"
 
 #define ANSWER_MAX 32768
 
-void netlink_begin(struct netlink_request *request, u16 type, u16 flags, const void *fixed,
-                   size_t size)
+void rtnetlink_begin(struct rtnetlink_request *request, u16 type, u16 flags, const void *fixed,
+                     size_t size)
 {
     memset(request, 0, sizeof(*request));
     mnl_nlmsg_put_header(request);
@@ -20,7 +20,7 @@ static void close_socket(struct mnl_socket **socket)
         mnl_socket_close(*socket);
 }
 
-int netlink_ask(struct netlink_request *request, mnl_cb_t reader, void *argument)
+int rtnetlink_ask(struct rtnetlink_request *request, mnl_cb_t reader, void *argument)
 {
     CLEANUP(close_socket) struct mnl_socket *socket = mnl_socket_open(NETLINK_ROUTE);
     AUTO_FREE void *answer = must(malloc(ANSWER_MAX));
@@ -47,13 +47,13 @@ static const struct nlattr *find_among(const void *first, const char *end, u16 t
     return NULL;
 }
 
-const struct nlattr *netlink_find(const struct nlmsghdr *message, size_t fixed_size, u16 type)
+const struct nlattr *rtnetlink_find(const struct nlmsghdr *message, size_t fixed_size, u16 type)
 {
     return find_among(mnl_nlmsg_get_payload_offset(message, fixed_size),
                       mnl_nlmsg_get_payload_tail(message), type);
 }
 
-const struct nlattr *netlink_find_nested(const struct nlattr *nest, u16 type)
+const struct nlattr *rtnetlink_find_nested(const struct nlattr *nest, u16 type)
 {
     if (!nest)
         return NULL;
@@ -61,7 +61,7 @@ const struct nlattr *netlink_find_nested(const struct nlattr *nest, u16 type)
                       type);
 }
 
-int netlink_subscribe_to_links(void)
+int rtnetlink_subscribe_to_links(void)
 {
     struct sockaddr_nl groups = {.nl_family = AF_NETLINK, .nl_groups = RTMGRP_LINK};
     AUTO_CLOSE int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_ROUTE);
@@ -71,7 +71,7 @@ int netlink_subscribe_to_links(void)
     return take_fd(&fd);
 }
 
-bool netlink_has_news(int subscription)
+bool rtnetlink_has_news(int subscription)
 {
     bool heard = false;
 
