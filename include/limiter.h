@@ -47,43 +47,88 @@ INLINE bool rate_is_closed(const struct rate *rate, struct reading *reading)
     return true;
 }
 
+struct demand {
+    u64 cost;
+    struct instant at;
+};
+
+STAGE int meter_look(const struct meter *meter, const struct meter_log *log,
+                     const struct rate *rate, const struct demand *demand, struct reading *reading)
+{
+    if (!meter || !rate || !demand || !reading)
+        return false;
+
+    struct instant at = instant_from(&demand->at);
+    meter_judge(meter_view(meter, rate, at), log, rate, demand->cost, at, reading);
+    return !reading->wait_ns;
+}
+
 /* Whether `cost` would be admitted. Writes nothing but the reading. A cost of 0 asks about 1. */
 INLINE bool meter_peek(const struct meter *meter, const struct meter_log *log,
                        const struct rate *rate, u64 cost, struct instant at,
                        struct reading *reading)
 {
-    if (rate_is_closed(rate, reading))
-        return false;
-    meter_judge(meter_view(meter, rate, at), log, rate, smaller(cost, rate->max_cost), at, reading);
-    return !reading->wait_ns;
+    struct demand demand = {smaller(cost, rate->max_cost), at};
+
+    return !rate_is_closed(rate, reading) && meter_look(meter, log, rate, &demand, reading);
+}
+
+enum attempt {
+    ATTEMPT_REFUSED,
+    ATTEMPT_ADMITTED,
+    ATTEMPT_LOST,
+};
+
+/* Inlined in the loop that retries it, this cost the verifier of Linux 6.1 300,000 steps. */
+STAGE int meter_attempt(struct meter *meter, struct meter_log *log, const struct rate *rate,
+                        const struct demand *demand, struct reading *reading)
+{
+    if (!meter || !rate || !demand || !reading)
+        return ATTEMPT_REFUSED;
+
+    u64 state = LOAD_ONCE(meter->state);
+    if (UNLIKELY(!stamp_fits(LOAD_ONCE(meter->stamp), rate)))
+        return ATTEMPT_LOST;
+
+    u64 next = meter_judge(state, log, rate, demand->cost, instant_from(&demand->at), reading);
+    if (reading->wait_ns)
+        return ATTEMPT_REFUSED;
+    if (!swap_if(&meter->state, state, next))
+        return ATTEMPT_LOST;
+    if (rate->algorithm == ALGORITHM_SLIDING_LOG)
+        log_record(log, next, demand->cost, demand->at.now_ns);
+    return ATTEMPT_ADMITTED;
+}
+
+/* The usual case, with no call and no division. False decides nothing. */
+INLINE bool meter_take_tokens(struct meter *meter, const struct rate *rate, u64 cost, u64 now_ns)
+{
+    u64 state = LOAD_ONCE(meter->state);
+
+    return rate->algorithm == ALGORITHM_TOKEN_BUCKET && cost && cost <= rate->capacity &&
+           stamp_is_current(LOAD_ONCE(meter->stamp), rate, now_ns) &&
+           !bucket_shortfall(state, rate, cost, now_ns) &&
+           swap_if(&meter->state, state, bucket_charged(state, rate, cost, now_ns));
 }
 
 /* Charges `cost` if it is admitted. Sets the reading's wait and delay. */
 INLINE bool meter_take(struct meter *meter, struct meter_log *log, const struct rate *rate,
                        u64 cost, struct instant at, struct reading *reading)
 {
-    if (UNLIKELY(!cost))
-        return meter_peek(meter, log, rate, cost, at, reading);
     if (rate_is_closed(rate, reading))
         return false;
-    cost = smaller(cost, rate->max_cost);
+    if (LIKELY(meter_take_tokens(meter, rate, cost, at.now_ns)))
+        return true;
+
+    struct demand demand = {smaller(cost, rate->max_cost), at};
+    int attempt = ATTEMPT_LOST;
+
+    if (UNLIKELY(!cost))
+        return meter_look(meter, log, rate, &demand, reading);
     meter_adopt(meter, rate, at);
-
-    for (int i = 0; i < METER_TRIES; i++) {
-        u64 state = LOAD_ONCE(meter->state);
-        if (UNLIKELY(!stamp_fits(LOAD_ONCE(meter->stamp), rate)))
-            continue;
-
-        u64 next = meter_judge(state, log, rate, cost, at, reading);
-        if (reading->wait_ns)
-            return false;
-        if (LIKELY(swap_if(&meter->state, state, next))) {
-            if (rate->algorithm == ALGORITHM_SLIDING_LOG)
-                log_record(log, next, cost, at.now_ns);
-            return true;
-        }
-    }
-    return false;
+    for (int i = 0; i < METER_TRIES && attempt == ATTEMPT_LOST; i++)
+        attempt = meter_attempt(meter, log, rate, &demand, reading);
+    return attempt == ATTEMPT_ADMITTED;
 }
 
 /* Sets the reading's remaining count and reset, which only a reply needs, and leaves the rest. */

@@ -20,13 +20,19 @@ INLINE u64 bucket_lead(u64 state, u64 now_ticks)
     return state && lead > 0 ? (u64)lead : 0;
 }
 
+/* The ticks until there is room for `need`. */
+INLINE u64 bucket_shortfall(u64 state, const struct rate *rate, u64 need, u64 now_ns)
+{
+    u64 lead = bucket_lead(state, now_ns * rate->ticks_per_ns);
+
+    return excess(lead + need * rate->interval, rate->tolerance);
+}
+
 INLINE u64 bucket_wait_ns(u64 state, const struct rate *rate, u64 need, u64 now_ns)
 {
-    u64 lead = bucket_lead(state, now_ns * rate->ticks_per_ns) + need * rate->interval;
+    u64 ticks = bucket_shortfall(state, rate, need, now_ns);
 
-    if (LIKELY(lead <= rate->tolerance))
-        return 0;
-    return divide_up(lead - rate->tolerance, rate->ticks_per_ns);
+    return ticks ? divide_up(ticks, rate->ticks_per_ns) : 0;
 }
 
 /* The time until all that was admitted has drained. */

@@ -27,6 +27,11 @@ INLINE bool stamp_fits(u64 stamp, const struct rate *rate)
     return (stamp & ~STAMP_EPOCH_MASK) == rate->stamp;
 }
 
+INLINE bool stamp_is_current(u64 stamp, const struct rate *rate, u64 now_ns)
+{
+    return stamp == (rate->stamp | epoch_of(now_ns));
+}
+
 /* Whether the meter is full whatever its state says. */
 INLINE bool stamp_outlived(u64 stamp, u64 now_ns)
 {
@@ -82,32 +87,44 @@ INLINE u64 meter_view(const struct meter *meter, const struct rate *rate, struct
     u64 stamp = LOAD_ONCE(meter->stamp);
     u64 state = LOAD_ONCE(meter->state);
 
-    if (LIKELY(stamp == (rate->stamp | epoch_of(at.now_ns))))
+    if (LIKELY(stamp_is_current(stamp, rate, at.now_ns)))
         return state;
     return state_converted(state, stamp, rate, at);
 }
 
-/* Brings the meter to `rate`, unless another CPU is doing so. */
-INLINE void meter_adopt(struct meter *meter, const struct rate *rate, struct instant at)
+/*
+ * Brings the meter to `rate`, unless another CPU is doing so. Returns whether it wrote the state.
+ * Inlined, its branches multiply its callers' in the verifier of Linux 6.1.
+ */
+STAGE int meter_hand_over(struct meter *meter, const struct rate *rate, u64 now_ns,
+                          u64 wall_offset_ns)
 {
-    u64 stamp = LOAD_ONCE(meter->stamp);
-    u64 wanted = rate->stamp | epoch_of(at.now_ns);
-    u64 busy = STAMP_BUSY | at.now_ns >> BUSY_TIME_SHIFT;
+    if (!meter || !rate)
+        return false;
 
-    if (LIKELY(stamp == wanted))
-        return;
+    u64 stamp = LOAD_ONCE(meter->stamp);
+    u64 wanted = rate->stamp | epoch_of(now_ns);
+    u64 busy = STAMP_BUSY | now_ns >> BUSY_TIME_SHIFT;
+
     if (stamp >= STAMP_BUSY && busy <= stamp + 1)
-        return;
-    if (!stamp || (stamp_fits(stamp, rate) && !stamp_outlived(stamp, at.now_ns))) {
+        return false;
+    if (!stamp || (stamp_fits(stamp, rate) && !stamp_outlived(stamp, now_ns))) {
         /* The state stays as it is, so nobody need be kept out. */
-        if (!stamp || stamp_age(stamp, at.now_ns))
+        if (!stamp || stamp_age(stamp, now_ns))
             swap_if(&meter->stamp, stamp, wanted);
-        return;
+        return false;
     }
     if (!swap_if(&meter->stamp, stamp, busy))
-        return;
+        return false;
 
     u64 state = __sync_lock_test_and_set(&meter->state, 0);
-    STORE_ONCE(meter->state, state_converted(state, stamp, rate, at));
-    swap_if(&meter->stamp, busy, wanted);
+    STORE_ONCE(meter->state,
+               state_converted(state, stamp, rate, (struct instant){now_ns, wall_offset_ns}));
+    return swap_if(&meter->stamp, busy, wanted);
+}
+
+INLINE void meter_adopt(struct meter *meter, const struct rate *rate, struct instant at)
+{
+    if (UNLIKELY(!stamp_is_current(LOAD_ONCE(meter->stamp), rate, at.now_ns)))
+        meter_hand_over(meter, rate, at.now_ns, at.wall_offset_ns);
 }

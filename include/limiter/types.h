@@ -37,6 +37,12 @@ struct instant {
     u64 wall_offset_ns; /* what to add for UTC */
 };
 
+/* clang 14 reads a struct byte by byte when BPF code passes it by value straight from a map. */
+INLINE struct instant instant_from(const struct instant *kept)
+{
+    return (struct instant){kept->now_ns, kept->wall_offset_ns};
+}
+
 struct reading {
     u64 wait_ns;   /* until the same cost is admitted; 0 when it is, and after a lost race */
     u64 remaining; /* set by meter_read() */

@@ -23,7 +23,7 @@ struct window {
 
 INLINE u64 window_length_ms(u64 stamp)
 {
-    return low_bits(stamp_scale(stamp), WINDOW_LENGTH_BITS);
+    return larger(low_bits(stamp_scale(stamp), WINDOW_LENGTH_BITS), 1);
 }
 
 INLINE u64 window_number_bits(u64 stamp)
