@@ -2,12 +2,13 @@
 #pragma once
 
 #include "address.h"
-#include "http/words.h"
+#include "http/window.h"
 
+#define HTTP_ADDRESS_BYTES 16 /* in one step */
 #define IPV6_GROUPS 8
 #define NOT_DECIMAL 256 /* too large for a part of an IPv4 address */
 
-/* All zero at the start. */
+/* To start afresh, clear `begun`. */
 struct address_parser {
     struct address front; /* the groups before "::", in place */
     struct address back;  /* those after it */
@@ -63,9 +64,9 @@ INLINE void address_parser_add_digit(struct address_parser *parser, u32 digit)
 }
 
 /* Returns false, and takes nothing, for a byte that separates the items of a list. */
-STAGE int http_address_take(struct address_parser *parser, u32 byte)
+INLINE bool address_parser_take(struct address_parser *parser, u32 byte)
 {
-    if (!parser || byte <= ' ' || byte == ',' || byte == ';')
+    if (byte <= ' ' || byte == ',' || byte == ';')
         return false;
     parser->begun = true;
     if (parser->ended || parser->bad || byte == '"' || byte == '[')
@@ -93,6 +94,22 @@ STAGE int http_address_take(struct address_parser *parser, u32 byte)
     parser->decimal = 0;
     parser->digits = 0;
     return true;
+}
+
+/* Adds a run to the address, and returns whether it reached a stop. */
+STAGE int http_gather_address(struct address_parser *parser, struct http_window *window)
+{
+    if (!parser || !window)
+        return false;
+    if (!parser->begun)
+        *parser = (struct address_parser){0};
+    ROLLED
+    for (u32 i = 0; i < HTTP_ADDRESS_BYTES; i++) {
+        if (!address_parser_take(parser, window_peek(window)))
+            return true;
+        window->at++;
+    }
+    return false;
 }
 
 /* Returns whether the text was an address, which is then in `front`. */

@@ -84,13 +84,18 @@ INLINE void digest_settle_blank(struct http_digest *digest)
 }
 
 /* Adds up to eight bytes, none of them blank. `word` is zero past the first `count`. */
-STAGE int http_digest_add(struct http_digest *digest, u64 word, u32 count)
+INLINE void digest_add(struct http_digest *digest, u64 word, u32 count)
 {
-    if (!digest || !count)
-        return 0;
-    if (UNLIKELY(digest->after_blank))
+    if (UNLIKELY(digest->after_blank) && count)
         digest_settle_blank(digest);
     digest_append(digest, word, count);
+}
+
+/* The same, for where size matters more than speed. */
+STAGE int http_digest_add(struct http_digest *digest, u64 word, u32 count)
+{
+    if (digest)
+        digest_add(digest, word, count);
     return 0;
 }
 

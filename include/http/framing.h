@@ -117,11 +117,8 @@ INLINE int chunk_take_size(struct http_framing *framing, u32 byte)
  * Reads one byte of a chunked body that is not data. Returns HTTP_SKIP before `length` bytes of
  * data, HTTP_RESPONSE_END after the body's last byte, HTTP_INVALID or HTTP_STEP.
  */
-STAGE int http_read_chunked(struct http_framing *framing, u32 byte)
+INLINE int chunk_take(struct http_framing *framing, u32 byte)
 {
-    if (!framing)
-        return HTTP_INVALID;
-
     bool after_cr = framing->after_cr;
 
     framing->after_cr = byte == '\r';

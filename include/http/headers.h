@@ -6,7 +6,6 @@
 #define HTTP_OPENING_BITS 6
 #define HTTP_OPENING_INDEX_BYTES 4
 #define HTTP_METHOD_OPTIONS WORD("options")
-#define HTTP_CLIENT_BYTES 16 /* in one step */
 
 _Static_assert(HTTP_OPENINGS == 1 << HTTP_OPENING_BITS, "an index picks an opening");
 
@@ -25,12 +24,9 @@ INLINE bool request_line_is_dull(const struct http_window *window, u64 at, const
     return (folded & opening->mask) != opening->value;
 }
 
-STAGE int http_read_dull_lines(struct http_reader *reader, struct http_window *window,
-                               const struct http_interest *interest)
+INLINE int read_dull_lines(struct http_reader *reader, struct http_window *window,
+                           const struct http_interest *interest)
 {
-    if (!reader || !window || !interest)
-        return HTTP_INVALID;
-
     u32 stop = window_skip_lines(window, request_line_is_dull, interest, &reader->framing.after_cr);
 
     if (stop == '\n' && window_take_empty_line(window))
@@ -74,11 +70,8 @@ INLINE int reader_begin_client(struct http_reader *reader, const struct http_int
 }
 
 /* The token is a header's name. Each name here needs an opening: see user/rules/patterns.c. */
-STAGE int http_begin_header(struct http_reader *reader, const struct http_interest *interest)
+INLINE int reader_begin_header(struct http_reader *reader, const struct http_interest *interest)
 {
-    if (!reader || !interest)
-        return HTTP_INVALID;
-
     struct http_token name = reader_token(reader);
 
     if (TOKEN_IS(name, "host"))
@@ -95,7 +88,7 @@ STAGE int http_begin_header(struct http_reader *reader, const struct http_intere
         return reader_begin_field(reader, FIELD_UPGRADE, READ_ITEM);
     if (interest->sources_in[HTTP_IN_COOKIE] && TOKEN_IS(name, "cookie"))
         return reader_begin_field(reader, FIELD_COOKIE, READ_PAIR_NAME);
-    if (reader->trusts_peer && http_token_is_name(reader, &interest->client_header))
+    if (reader->trusts_peer && token_is_name(reader, &interest->client_header))
         return reader_begin_client(reader, interest);
 
     u32 source = key_source_named(reader, interest, HTTP_IN_HEADER);
@@ -113,22 +106,20 @@ STAGE int http_begin_header(struct http_reader *reader, const struct http_intere
     return reader_begin_dull_line(reader);
 }
 
-STAGE int http_read_name(struct http_reader *reader, struct http_window *window,
-                         const struct http_interest *interest)
+INLINE int read_name(struct http_reader *reader, struct http_window *window,
+                     const struct http_interest *interest)
 {
-    if (!reader || !window || !interest)
-        return HTTP_INVALID;
     if (!reader->token_size && reader->request.method != HTTP_METHOD_OPTIONS &&
         window_has_dull_line(window, window->at, request_line_is_dull, interest)) {
         reader->state = READ_DULL_LINES;
-        return http_read_dull_lines(reader, window, interest);
+        return HTTP_STEP;
     }
 
     u32 stop = reader_gather(reader, window, stops_in_name);
 
     if (stop == ':') {
         window_pass_space(window);
-        return http_begin_header(reader, interest);
+        return reader_begin_header(reader, interest);
     }
     if (stop == STOP_NONE)
         return HTTP_STEP;
@@ -172,11 +163,8 @@ INLINE bool reader_take_item(struct http_reader *reader)
 }
 
 /* In a header whose value is a list of words. */
-STAGE int http_read_item(struct http_reader *reader, struct http_window *window)
+INLINE int read_item(struct http_reader *reader, struct http_window *window)
 {
-    if (!reader || !window)
-        return HTTP_INVALID;
-
     u32 stop = reader_gather(reader, window, stops_in_item);
 
     if (stop == STOP_NONE)
@@ -210,26 +198,10 @@ STAGE int http_read_client_parameter(struct http_reader *reader, struct http_win
     return reader_enter(reader, READ_CLIENT_PARAMETER);
 }
 
-/* Adds a run to the address, and returns whether it reached a stop. */
-INLINE bool client_gather(struct http_reader *reader, struct http_window *window)
+INLINE int read_client(struct http_reader *reader, struct http_window *window,
+                       const struct http_interest *interest)
 {
-    if (!reader->address.begun)
-        reader->address = (struct address_parser){0};
-    ROLLED
-    for (u32 i = 0; i < HTTP_CLIENT_BYTES; i++) {
-        if (!http_address_take(&reader->address, (u8)window_word(window, window->at)))
-            return true;
-        window->at++;
-    }
-    return false;
-}
-
-STAGE int http_read_client(struct http_reader *reader, struct http_window *window,
-                           const struct http_interest *interest)
-{
-    if (!reader || !window || !interest)
-        return HTTP_INVALID;
-    if (!client_gather(reader, window))
+    if (!http_gather_address(&reader->address, window))
         return HTTP_STEP;
 
     u32 stop = window_take_stop(window, &reader->framing.after_cr);

@@ -4,9 +4,9 @@
 #include "http/state.h"
 
 /* Names match in any letter case, as they do in nginx's variables. */
-STAGE int http_token_is_name(const struct http_reader *reader, const struct http_name *name)
+INLINE bool token_is_name(const struct http_reader *reader, const struct http_name *name)
 {
-    if (!reader || !name || reader->token_size != name->size)
+    if (reader->token_size != name->size)
         return false;
     ROLLED
     for (u32 i = 0; i < LENGTH_OF(name->words) && i * WORD_SIZE < name->size; i++)
@@ -23,8 +23,7 @@ INLINE u32 key_source_named(const struct http_reader *reader, const struct http_
 
     ROLLED
     for (u32 i = 0; i < HTTP_KEY_SOURCES && sources; i++, sources >>= 1)
-        if (sources & 1 && interest->sources[i].size == reader->token_size &&
-            http_token_is_name(reader, &interest->sources[i]))
+        if (sources & 1 && token_is_name(reader, &interest->sources[i]))
             return i + 1;
     return 0;
 }
@@ -102,12 +101,9 @@ INLINE u64 stops_in_cookie_value(u64 word)
     return stops_at_line_end(word) | mark_equal(word, ';');
 }
 
-STAGE int http_read_pair_name(struct http_reader *reader, struct http_window *window,
-                              const struct http_interest *interest)
+INLINE int read_pair_name(struct http_reader *reader, struct http_window *window,
+                          const struct http_interest *interest)
 {
-    if (!reader || !window || !interest)
-        return HTTP_INVALID;
-
     u32 stop = reader_gather(reader, window, stops_in_pair_name);
     bool in_query = reader->progress.field == FIELD_TARGET;
 
@@ -131,11 +127,8 @@ STAGE int http_read_pair_name(struct http_reader *reader, struct http_window *wi
     return HTTP_STEP;
 }
 
-STAGE int http_read_dull_value(struct http_reader *reader, struct http_window *window)
+INLINE int read_dull_value(struct http_reader *reader, struct http_window *window)
 {
-    if (!reader || !window)
-        return HTTP_INVALID;
-
     u32 stop = reader->progress.field == FIELD_TARGET
                    ? reader_skip(reader, window, stops_in_query_value)
                    : reader_skip(reader, window, stops_in_cookie_value);
@@ -145,33 +138,31 @@ STAGE int http_read_dull_value(struct http_reader *reader, struct http_window *w
     return HTTP_STEP;
 }
 
-/* Adds a run to the digest, and takes its stop. */
-INLINE u32 key_gather(struct http_reader *reader, struct http_window *window)
+/* Adds a run to the digest, and returns whether it reached a stop. */
+STAGE int http_gather_key(struct http_digest *digest, struct http_window *window)
 {
+    if (!digest || !window)
+        return false;
     ROLLED
     for (u32 i = 0; i < HTTP_RUN_WORDS; i++) {
         u64 word = window_word(window, window->at);
         u64 marks = stops_in_key(word);
+        u64 count = marks ? first_mark(marks) : WORD_SIZE;
 
-        if (marks) {
-            u64 count = first_mark(marks);
-
-            http_digest_add(&reader->digest, word_head(word, count), count);
-            window->at += count;
-            return window_take_stop(window, &reader->framing.after_cr);
-        }
-        http_digest_add(&reader->digest, word, WORD_SIZE);
-        window->at += WORD_SIZE;
+        window->at += count;
+        digest_add(digest, marks ? word_head(word, count) : word, count);
+        if (count < WORD_SIZE)
+            return true;
     }
-    return STOP_NONE;
+    return false;
 }
 
-STAGE int http_read_key(struct http_reader *reader, struct http_window *window)
+INLINE int read_key(struct http_reader *reader, struct http_window *window)
 {
-    if (!reader || !window)
-        return HTTP_INVALID;
+    if (!http_gather_key(&reader->digest, window))
+        return HTTP_STEP;
 
-    u32 stop = key_gather(reader, window);
+    u32 stop = window_take_stop(window, &reader->framing.after_cr);
     u32 field = reader->progress.field;
 
     if (stop == STOP_NONE || (stop == '"' && field == FIELD_COOKIE))

@@ -27,7 +27,7 @@ INLINE bool http_is_http2(const struct http_reader *reader)
 
 INLINE int reader_take_chunked(struct http_reader *reader, struct http_window *window)
 {
-    int event = http_read_chunked(&reader->framing, window_take(window));
+    int event = chunk_take(&reader->framing, window_take(window));
 
     if (event == HTTP_INVALID)
         return reader_fail(reader);
@@ -39,49 +39,28 @@ INLINE int reader_take_chunked(struct http_reader *reader, struct http_window *w
     return HTTP_STEP;
 }
 
-/* At least one byte is left in the window. */
-INLINE int reader_step(struct http_reader *reader, struct http_window *window,
-                       const struct http_interest *interest)
+INLINE int read_rare_state(struct http_reader *reader, struct http_window *window,
+                           const struct http_interest *interest)
 {
     switch (reader->state) {
-    case READ_START:
-    case READ_METHOD:
-        return http_read_method(reader, window, interest);
     case READ_TARGET:
     case READ_SCHEME:
         return http_read_target(reader, window, interest);
-    case READ_PATH:
-        return http_read_path(reader, window, interest);
-    case READ_DULL_TARGET:
-    case READ_VERSION:
-        return http_read_version(reader, window);
-    case READ_NAME:
-        return http_read_name(reader, window, interest);
-    case READ_DULL_LINES:
-        return http_read_dull_lines(reader, window, interest);
-    case READ_ITEM:
-        return http_read_item(reader, window);
-    case READ_HOST:
-        return http_read_host(reader, window, interest);
-    case READ_PAIR_NAME:
-        return http_read_pair_name(reader, window, interest);
-    case READ_DULL_VALUE:
-        return http_read_dull_value(reader, window);
-    case READ_KEY:
-        return http_read_key(reader, window);
     case READ_ESCAPE:
         return http_read_escape(reader, window);
     case READ_CLIENT_PARAMETER:
         return http_read_client_parameter(reader, window);
-    case READ_CLIENT:
-        return http_read_client(reader, window, interest);
     case READ_CHUNKED:
         return reader_take_chunked(reader, window);
     case READ_PREFACE:
     case READ_FRAME:
         return http_read_http2(reader, window);
-    default:
+    case READ_PROXY_FAMILY:
+    case READ_PROXY_LINE:
+    case READ_PROXY_HEADER:
         return http_read_preamble(reader, window);
+    default:
+        return HTTP_STEP;
     }
 }
 
@@ -92,12 +71,41 @@ struct http_reading {
     u64 event;
 };
 
-static inline long reader_loop(u32 index __attribute__((unused)), void *context)
+/*
+ * One round of steps. Where the kernel guards against return speculation, a call costs as much as
+ * a step. So the common steps are inlined, in the order in which they follow one another, and an
+ * ordinary head takes only a few rounds.
+ */
+static inline long reader_round(u32 index __attribute__((unused)), void *context)
 {
     struct http_reading *reading = context;
-    int event = reader_step(reading->reader, reading->window, reading->interest);
+    struct http_reader *reader = reading->reader;
+    struct http_window *window = reading->window;
+    const struct http_interest *interest = reading->interest;
+    u64 *event = &reading->event;
 
-    return window_ends_steps(reading->window, event, &reading->event);
+    return (reader->state <= READ_METHOD &&
+            window_pauses(window, read_method(reader, window, interest), event)) ||
+           (reader->state == READ_PATH &&
+            window_pauses(window, read_path(reader, window, interest), event)) ||
+           ((reader->state == READ_DULL_TARGET || reader->state == READ_VERSION) &&
+            window_pauses(window, read_version(reader, window), event)) ||
+           (reader->state == READ_NAME &&
+            window_pauses(window, read_name(reader, window, interest), event)) ||
+           (reader->state == READ_HOST &&
+            window_pauses(window, read_host(reader, window, interest), event)) ||
+           (reader->state == READ_ITEM &&
+            window_pauses(window, read_item(reader, window), event)) ||
+           (reader->state == READ_CLIENT &&
+            window_pauses(window, read_client(reader, window, interest), event)) ||
+           (reader->state == READ_PAIR_NAME &&
+            window_pauses(window, read_pair_name(reader, window, interest), event)) ||
+           (reader->state == READ_KEY && window_pauses(window, read_key(reader, window), event)) ||
+           (reader->state == READ_DULL_VALUE &&
+            window_pauses(window, read_dull_value(reader, window), event)) ||
+           (reader->state == READ_DULL_LINES &&
+            window_pauses(window, read_dull_lines(reader, window, interest), event)) ||
+           window_pauses(window, read_rare_state(reader, window, interest), event);
 }
 
 /* Reads from `window->at` up to the next event, and returns an enum http_event. */
@@ -119,7 +127,7 @@ STAGE int http_read(struct http_reader *reader, struct http_window *window,
 
     if (http_in_head(reader))
         reader->head_size -= window->at;
-    http_take_steps(reader_loop, &reading);
+    http_take_rounds(reader_round, &reading);
     if (reading.event == HTTP_REQUEST || http_in_head(reader)) {
         reader->head_size += window->at;
         if (reader->head_size > HTTP_HEAD_MAX) {

@@ -85,11 +85,9 @@ INLINE bool reader_may_meet_preamble(const struct http_reader *reader)
     return !reader->spoke_http && !reader->after_proxy_preamble;
 }
 
-STAGE int http_read_method(struct http_reader *reader, struct http_window *window,
-                           const struct http_interest *interest)
+INLINE int read_method(struct http_reader *reader, struct http_window *window,
+                       const struct http_interest *interest)
 {
-    if (!reader || !window || !interest)
-        return HTTP_INVALID;
     if (reader->state == READ_START) {
         if (UNLIKELY(precedes_method(window_peek(window)))) {
             reader->after_junk |= !ends_line(window_take(window));
@@ -196,10 +194,8 @@ INLINE int reader_end_request_line(struct http_reader *reader)
 }
 
 /* Also passes over what is left of the target. */
-STAGE int http_read_version(struct http_reader *reader, struct http_window *window)
+INLINE int read_version(struct http_reader *reader, struct http_window *window)
 {
-    if (!reader || !window)
-        return HTTP_INVALID;
     if (reader->state == READ_DULL_TARGET) {
         if (!window_run(window, stops_at_blank, HTTP_RUN_WORDS) || window->at >= window->size)
             return HTTP_STEP;

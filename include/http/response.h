@@ -106,10 +106,8 @@ INLINE u32 response_status(const struct http_response_reader *reader)
     return hundreds * 100 + tens * 10 + ones;
 }
 
-STAGE int http_follow_status(struct http_response_reader *reader, struct http_window *window)
+INLINE int follow_status(struct http_response_reader *reader, struct http_window *window)
 {
-    if (!reader || !window)
-        return HTTP_LOST;
     if (reader->state == FOLLOW_START) {
         reader->framing = (struct http_framing){0};
         response_enter(reader, FOLLOW_STATUS);
@@ -138,11 +136,8 @@ INLINE bool response_line_is_dull(const struct http_window *window, u64 at,
     return folded != WORD("ontent-l") && folded != WORD("ransfer-");
 }
 
-STAGE int http_follow_dull_lines(struct http_response_reader *reader, struct http_window *window)
+INLINE int follow_dull_lines(struct http_response_reader *reader, struct http_window *window)
 {
-    if (!reader || !window)
-        return HTTP_LOST;
-
     u32 stop = window_skip_lines(window, response_line_is_dull, NULL, &reader->framing.after_cr);
 
     if (stop == '\r')
@@ -153,14 +148,12 @@ STAGE int http_follow_dull_lines(struct http_response_reader *reader, struct htt
                                           : response_enter(reader, FOLLOW_NAME);
 }
 
-STAGE int http_follow_name(struct http_response_reader *reader, struct http_window *window)
+INLINE int follow_name(struct http_response_reader *reader, struct http_window *window)
 {
-    if (!reader || !window)
-        return HTTP_LOST;
     if (!reader->token_size &&
         window_has_dull_line(window, window->at, response_line_is_dull, NULL)) {
         reader->state = FOLLOW_DULL_LINES;
-        return http_follow_dull_lines(reader, window);
+        return HTTP_STEP;
     }
 
     u32 stop = response_gather(reader, window, stops_in_name);
@@ -183,11 +176,8 @@ STAGE int http_follow_name(struct http_response_reader *reader, struct http_wind
     return response_enter(reader, stop == '\n' ? FOLLOW_NAME : FOLLOW_DULL_LINES);
 }
 
-STAGE int http_follow_item(struct http_response_reader *reader, struct http_window *window)
+INLINE int follow_item(struct http_response_reader *reader, struct http_window *window)
 {
-    if (!reader || !window)
-        return HTTP_LOST;
-
     u32 stop = response_gather(reader, window, stops_in_item);
     struct http_token item = response_token(reader);
 
@@ -202,9 +192,9 @@ STAGE int http_follow_item(struct http_response_reader *reader, struct http_wind
     return response_enter(reader, stop == '\n' ? FOLLOW_NAME : reader->state);
 }
 
-INLINE int response_take_chunked(struct http_response_reader *reader, struct http_window *window)
+INLINE int follow_chunked(struct http_response_reader *reader, struct http_window *window)
 {
-    int event = http_read_chunked(&reader->framing, window_take(window));
+    int event = chunk_take(&reader->framing, window_take(window));
 
     if (event == HTTP_INVALID)
         return response_lose(reader);
@@ -215,36 +205,30 @@ INLINE int response_take_chunked(struct http_response_reader *reader, struct htt
     return event;
 }
 
-/* At least one byte is left in the window. */
-INLINE int response_step(struct http_response_reader *reader, struct http_window *window)
-{
-    switch (reader->state) {
-    case FOLLOW_START:
-    case FOLLOW_STATUS:
-        return http_follow_status(reader, window);
-    case FOLLOW_DULL_LINES:
-        return http_follow_dull_lines(reader, window);
-    case FOLLOW_NAME:
-        return http_follow_name(reader, window);
-    case FOLLOW_CHUNKED:
-        return response_take_chunked(reader, window);
-    default:
-        return http_follow_item(reader, window);
-    }
-}
-
 struct http_following {
     struct http_response_reader *reader;
     struct http_window *window;
     u64 event;
 };
 
-static inline long response_loop(u32 index __attribute__((unused)), void *context)
+/* One round of steps, in the order in which they follow one another. */
+static inline long response_round(u32 index __attribute__((unused)), void *context)
 {
     struct http_following *following = context;
-    int event = response_step(following->reader, following->window);
+    struct http_response_reader *reader = following->reader;
+    struct http_window *window = following->window;
+    u64 *event = &following->event;
 
-    return window_ends_steps(following->window, event, &following->event);
+    return (reader->state <= FOLLOW_STATUS &&
+            window_pauses(window, follow_status(reader, window), event)) ||
+           (reader->state == FOLLOW_DULL_LINES &&
+            window_pauses(window, follow_dull_lines(reader, window), event)) ||
+           (reader->state == FOLLOW_NAME &&
+            window_pauses(window, follow_name(reader, window), event)) ||
+           ((reader->state == FOLLOW_LENGTH || reader->state == FOLLOW_CODINGS) &&
+            window_pauses(window, follow_item(reader, window), event)) ||
+           (reader->state == FOLLOW_CHUNKED &&
+            window_pauses(window, follow_chunked(reader, window), event));
 }
 
 /* Reads from `window->at` up to the next event, and returns an enum http_event. */
@@ -263,6 +247,6 @@ STAGE int http_read_response(struct http_response_reader *reader, struct http_wi
 
     struct http_following following = {reader, window, HTTP_LOST};
 
-    http_take_steps(response_loop, &following);
+    http_take_rounds(response_round, &following);
     return (int)following.event;
 }

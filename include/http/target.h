@@ -43,11 +43,8 @@ INLINE void path_push(struct http_request *request, u64 hash)
     request->path[within(depth, HTTP_PATH_DEPTH)] = hash_chain(before, hash);
 }
 
-STAGE int http_end_segment(struct http_reader *reader)
+INLINE void path_end_segment(struct http_reader *reader)
 {
-    if (!reader)
-        return 0;
-
     struct http_token token = reader_token(reader);
 
     if (TOKEN_IS(token, ".."))
@@ -57,21 +54,23 @@ STAGE int http_end_segment(struct http_reader *reader)
     else if (!TOKEN_IS(token, "."))
         path_push(&reader->request, token_hash(token));
     token_clear(token);
-    return 0;
 }
 
 /* Ends a segment at something that only some servers take for its end. */
-INLINE void path_end_doubtful_segment(struct http_reader *reader)
+STAGE int http_end_doubtful_segment(struct http_reader *reader)
 {
+    if (!reader)
+        return 0;
     path_doubt(reader, reader->request.path_depth + 1);
-    http_end_segment(reader);
+    path_end_segment(reader);
     path_doubt(reader, reader->request.path_depth + 1);
+    return 0;
 }
 
 INLINE void path_add_byte(struct http_reader *reader, u32 byte)
 {
     if (byte == '/' || byte == '\\')
-        path_end_doubtful_segment(reader);
+        http_end_doubtful_segment(reader);
     else
         token_add(reader_token(reader), byte, 1);
 }
@@ -104,23 +103,18 @@ INLINE u64 stops_in_path(u64 word)
            mark_equal(word, ';') | mark_equal(word, '?');
 }
 
-STAGE int http_read_path(struct http_reader *reader, struct http_window *window,
-                         const struct http_interest *interest)
+INLINE int read_path(struct http_reader *reader, struct http_window *window,
+                     const struct http_interest *interest)
 {
-    if (!reader || !window || !interest)
-        return HTTP_INVALID;
-
     u32 stop = reader_gather(reader, window, stops_in_path);
 
-    if (stop <= ' ' || stop == '?' || stop == '#') {
-        http_end_segment(reader);
-        return reader_end_path(reader, window, interest, stop);
-    }
-    if (stop == '/') {
-        http_end_segment(reader);
+    if (stop == '/' || stop <= ' ' || stop == '?' || stop == '#') {
+        path_end_segment(reader);
+        if (stop != '/')
+            return reader_end_path(reader, window, interest, stop);
         reader->progress.in_suffix = false;
     } else if (stop == ';') {
-        path_end_doubtful_segment(reader);
+        http_end_doubtful_segment(reader);
         reader->progress.in_suffix = true;
     } else if (stop == '%') {
         return reader_begin_escape(reader);
@@ -176,22 +170,22 @@ INLINE int reader_begin_host(struct http_reader *reader, const struct http_inter
     return reader_enter(reader, READ_HOST);
 }
 
-INLINE void host_digest_label(struct http_reader *reader)
+STAGE int http_digest_label(struct http_reader *reader)
 {
+    if (!reader)
+        return 0;
     if (reader->digest.size)
         http_digest_add(&reader->digest, '.', 1);
     ROLLED
     for (u32 at = 0; at < HTTP_NAME_MAX && at < reader->token_size; at += WORD_SIZE)
         http_digest_add(&reader->digest, word_lower(reader->token[at / WORD_SIZE]),
                         smaller(reader->token_size - at, WORD_SIZE));
+    return 0;
 }
 
 /* Empty labels count for nothing, and so neither does a trailing dot. */
-STAGE int http_end_label(struct http_reader *reader)
+INLINE void host_end_label(struct http_reader *reader)
 {
-    if (!reader)
-        return 0;
-
     struct http_request *request = &reader->request;
 
     if (reader->token_size && !reader->progress.in_suffix) {
@@ -204,10 +198,9 @@ STAGE int http_end_label(struct http_reader *reader)
         request->host_suffixes[0] = hash_chain(0, hash) >> 32;
         request->host_labels = smaller(request->host_labels + 1, HTTP_SUFFIX_LABELS + 1);
         if (reader->progress.source)
-            host_digest_label(reader);
+            http_digest_label(reader);
     }
     token_clear(reader_token(reader));
-    return 0;
 }
 
 INLINE bool host_in_brackets(struct http_reader *reader)
@@ -224,30 +217,33 @@ INLINE u64 stops_in_host(u64 word)
            mark_equal(word, '?') | mark_equal(word, '@') | mark_equal(word, '\\');
 }
 
-/* In the Host header, or in the authority of a target. */
-STAGE int http_read_host(struct http_reader *reader, struct http_window *window,
-                         const struct http_interest *interest)
+INLINE int reader_end_host(struct http_reader *reader, struct http_window *window,
+                           const struct http_interest *interest, u32 stop)
 {
-    if (!reader || !window || !interest)
-        return HTTP_INVALID;
+    if (reader->progress.source)
+        http_end_key(reader);
+    if (reader->progress.field != FIELD_TARGET)
+        return reader_end_line(reader, stop);
+    reader->progress.has_authority = reader->request.host_labels;
+    return stop == '/' ? reader_begin_path(reader, interest)
+                       : reader_end_path(reader, window, interest, stop);
+}
 
+/* In the Host header, or in the authority of a target. */
+INLINE int read_host(struct http_reader *reader, struct http_window *window,
+                     const struct http_interest *interest)
+{
     u32 stop = reader_gather(reader, window, stops_in_host);
     bool in_target = reader->progress.field == FIELD_TARGET;
+    bool ends =
+        in_target ? stop <= ' ' || stop == '/' || stop == '?' || stop == '#' : ends_line(stop);
 
-    if (in_target ? stop <= ' ' || stop == '/' || stop == '?' || stop == '#' : ends_line(stop)) {
-        http_end_label(reader);
-        if (reader->progress.source)
-            http_end_key(reader);
-        if (!in_target)
-            return reader_end_line(reader, stop);
-        reader->progress.has_authority = reader->request.host_labels;
-        return stop == '/' ? reader_begin_path(reader, interest)
-                           : reader_end_path(reader, window, interest, stop);
-    }
     if (stop == ':' && host_in_brackets(reader)) {
         token_add(reader_token(reader), stop, 1);
-    } else if (stop == '.' || stop == ':') {
-        http_end_label(reader);
+    } else if (ends || stop == '.' || stop == ':') {
+        host_end_label(reader);
+        if (ends)
+            return reader_end_host(reader, window, interest, stop);
         reader->progress.in_suffix |= stop == ':';
     } else if (stop != ' ' && stop != STOP_NONE) {
         /* Not in any name. Some servers cut there, and in a target some begin the path there. */

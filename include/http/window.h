@@ -223,22 +223,23 @@ INLINE u32 window_skip_lines(struct http_window *window, http_dull_test *is_dull
     return STOP_NONE;
 }
 
-/* Returns 1, and gives the event, unless another step should follow one that returned `event`. */
-INLINE long window_ends_steps(const struct http_window *window, int event, u64 *result)
+/* Returns true, and gives the result, unless another step should follow one that returned `event`.
+ */
+INLINE bool window_pauses(const struct http_window *window, int event, u64 *result)
 {
     if (event == HTTP_STEP && window->at < window->size)
-        return 0;
+        return false;
     *result = event == HTTP_STEP ? HTTP_MORE : event;
-    return 1;
+    return true;
 }
 
-/* Calls `step` until it returns 1. */
-INLINE void http_take_steps(long (*step)(u32 index, void *context), void *context)
+/* Calls `round` until it returns 1. */
+INLINE void http_take_rounds(long (*round)(u32 index, void *context), void *context)
 {
 #ifdef __bpf__
-    bpf_loop(HTTP_MAX_STEPS, step, context, 0);
+    bpf_loop(HTTP_MAX_STEPS, round, context, 0);
 #else
-    for (u32 i = 0; i < HTTP_MAX_STEPS && !step(i, context); i++)
+    for (u32 i = 0; i < HTTP_MAX_STEPS && !round(i, context); i++)
         continue;
 #endif
 }
