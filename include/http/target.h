@@ -210,7 +210,7 @@ INLINE bool host_in_brackets(struct http_reader *reader)
     return token_byte(token, 0) == '[' && token_byte(token, reader->token_size - 1) != ']';
 }
 
-/* Hyphens and digits are the only plain bytes below the letters. */
+/* A dot and a slash differ only in their lowest bit, so one comparison finds both. */
 INLINE u64 stops_in_host(u64 word)
 {
     return mark_below(word, '-') | mark_below(word ^ EACH_BYTE('.'), 2) | mark_equal(word, ':') |

@@ -24,8 +24,8 @@
 #define HTTP_TOKEN_WORDS 4
 #define HTTP_LINES_WORDS 48
 
-/* No byte takes more than a few steps. */
-#define HTTP_MAX_STEPS (8 * HTTP_WINDOW_SIZE)
+/* A round is at least one step, and no byte takes more than a few. */
+#define HTTP_MAX_ROUNDS (8 * HTTP_WINDOW_SIZE)
 
 struct http_window {
     u8 bytes[HTTP_WINDOW_SPAN + WORD_SIZE]; /* reading overwrites bytes[size] */
@@ -237,9 +237,9 @@ INLINE bool window_pauses(const struct http_window *window, int event, u64 *resu
 INLINE void http_take_rounds(long (*round)(u32 index, void *context), void *context)
 {
 #ifdef __bpf__
-    bpf_loop(HTTP_MAX_STEPS, round, context, 0);
+    bpf_loop(HTTP_MAX_ROUNDS, round, context, 0);
 #else
-    for (u32 i = 0; i < HTTP_MAX_STEPS && !round(i, context); i++)
+    for (u32 i = 0; i < HTTP_MAX_ROUNDS && !round(i, context); i++)
         continue;
 #endif
 }

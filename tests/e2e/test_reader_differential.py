@@ -62,7 +62,8 @@ class Generator:
 
     def target(self):
         origin = self.pick(["", "", "", f"{self.any_case('http')}://{self.host()}"])
-        path = self.pick(["/", "/", "//"]) + "/".join(self.some(lambda: self.pick(self.segments), 4))
+        segments = self.some(lambda: self.pick(self.segments), 4)
+        path = self.pick(["/", "/", "//"]) + "/".join(segments)
         return origin + path + self.pick(["", "/", "?" + self.pairs("&"), "?/../login", "#/login"])
 
     def data(self):

@@ -90,4 +90,4 @@ static inline void check_stories(const struct transcript *start, const struct st
         check_stories(start, stories, LENGTH_OF(stories)); \
     } while (0)
 
-#define UNUSED_STATE void **state __attribute__((unused))
+#define UNUSED __attribute__((unused))

@@ -15,7 +15,7 @@
 static struct http_interest interest;
 static const struct transcript start = {.interest = &interest};
 
-static void test_heads(UNUSED_STATE)
+static void test_heads(void **state UNUSED)
 {
     CHECK_STORIES(&start, {TEXT(GET), "request"}, {TEXT(GET GET GET), "request request request"},
                   {TEXT("\r\n\n\r" GET "\r\n" GET), "request request"},
@@ -26,7 +26,7 @@ static void test_heads(UNUSED_STATE)
                   {TEXT(POST "A: \t\1\xff\r\n\r\n"), "request"});
 }
 
-static void test_bodies_are_measured_and_not_read(UNUSED_STATE)
+static void test_bodies_are_measured_and_not_read(void **state UNUSED)
 {
     CHECK_STORIES(
         &start, {TEXT(POST "Content-Length: 27\r\n\r\n" GET GET), "request+27 request"},
@@ -40,7 +40,7 @@ static void test_bodies_are_measured_and_not_read(UNUSED_STATE)
         {TEXT(POST "Transfer-Encoding: gzip, Chunked\r\n\r\n0\r\n\r\n"), "request"});
 }
 
-static void test_ambiguous_heads(UNUSED_STATE)
+static void test_ambiguous_heads(void **state UNUSED)
 {
     static const char *const headers[] = {
         "Content-Length: 1\r\nContent-Length: 2",
@@ -72,7 +72,7 @@ static void test_ambiguous_heads(UNUSED_STATE)
                   {TEXT(GET TLS_HELLO), "request invalid"});
 }
 
-static void test_ambiguous_chunks(UNUSED_STATE)
+static void test_ambiguous_chunks(void **state UNUSED)
 {
     CHECK_STORIES(
         &start, {TEXT(CHUNKED "\r\n"), "request invalid"},
@@ -82,7 +82,7 @@ static void test_ambiguous_chunks(UNUSED_STATE)
         {TEXT(CHUNKED "1\r\nxy"), "request skip+1 invalid"});
 }
 
-static void test_other_protocols_are_foreign(UNUSED_STATE)
+static void test_other_protocols_are_foreign(void **state UNUSED)
 {
     CHECK_STORIES(&start, {TEXT(TLS_HELLO), "foreign"},
                   {TEXT("\x16\x03\x01\x01\x08\x01\x00\x01\x04\x03\x03x /\x01"), "foreign"},
@@ -90,7 +90,7 @@ static void test_other_protocols_are_foreign(UNUSED_STATE)
                   {TEXT("*1\r\n$4\r\nPING\r\n"), "foreign"}, {TEXT("QUIT\r\n"), "foreign"});
 }
 
-static void test_nothing_that_a_server_might_serve_is_foreign(UNUSED_STATE)
+static void test_nothing_that_a_server_might_serve_is_foreign(void **state UNUSED)
 {
     CHECK_STORIES(&start, {TEXT(" \t" GET), "request"}, {TEXT("\x16\x03\x01" GET), "request"},
                   {TEXT("\xa0" GET), "request"}, {TEXT("get\t/\thttp/1.1\n\n"), "request"},
@@ -103,7 +103,7 @@ static void test_nothing_that_a_server_might_serve_is_foreign(UNUSED_STATE)
                   {TEXT("PROXY TCP4 HTTP/1.1\r\nA: b\r\n"), "invalid"});
 }
 
-static void test_proxy_preambles_are_passed_over(UNUSED_STATE)
+static void test_proxy_preambles_are_passed_over(void **state UNUSED)
 {
     CHECK_STORIES(
         &start, {TEXT(PROXY_1 GET), "request"}, {TEXT("PROXY UNKNOWN\r\n" GET), "request"},
@@ -111,7 +111,7 @@ static void test_proxy_preambles_are_passed_over(UNUSED_STATE)
         {TEXT(PROXY_2 TLS_HELLO), "skip+12 foreign"}, {TEXT(GET PROXY_1), "request invalid"});
 }
 
-static void test_http2_streams(UNUSED_STATE)
+static void test_http2_streams(void **state UNUSED)
 {
     CHECK_STORIES(&start,
                   {TEXT(PREFACE "\0\0\0\4\0\0\0\0\0" HEADERS("\1") HEADERS("\3") HEADERS("\1")),
@@ -133,14 +133,14 @@ static const char *events_of_padded(size_t size)
     return events_in_words(&transcript);
 }
 
-static void test_the_longest_head(UNUSED_STATE)
+static void test_the_longest_head(void **state UNUSED)
 {
     assert_string_equal(events_of_padded(HTTP_HEAD_MAX), "request request");
     assert_string_equal(events_of_padded(HTTP_HEAD_MAX + 1), "request invalid");
     assert_string_equal(events_of_padded(2 * HTTP_HEAD_MAX), "request invalid");
 }
 
-static void test_a_reader_knows_where_it_is(UNUSED_STATE)
+static void test_a_reader_knows_where_it_is(void **state UNUSED)
 {
     assert_false(http_in_head(&start.reader));
     assert_true(http_in_head(&read_every_way(&start, (struct text)TEXT("G"))->reader));
@@ -164,7 +164,7 @@ static bool looks_like_request(const char *text)
     return result;
 }
 
-static void test_finding_a_boundary(UNUSED_STATE)
+static void test_finding_a_boundary(void **state UNUSED)
 {
     assert_true(looks_like_request(GET));
     assert_true(looks_like_request("OPTIONS http://example.org/a/long/path HTTP/1.0\r\n"));

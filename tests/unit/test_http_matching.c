@@ -23,7 +23,7 @@ static const struct http_digest_key digest_key = {{1, 2}};
 static struct http_interest interest;
 static struct transcript start;
 
-static int set_up(UNUSED_STATE)
+static int set_up(void **state UNUSED)
 {
     start = (struct transcript){.interest = &interest};
     interest_init(&interest, &digest_key);
@@ -77,7 +77,7 @@ static void check_matches(struct kind kind, const char *text, bool expected,
             fail_msg("%s %s: %s", text, expected ? "misses" : "matches", *heads);
 }
 
-static void test_methods(UNUSED_STATE)
+static void test_methods(void **state UNUSED)
 {
     check_matches(method, "post", true, LIST("POST / HTTP/1.1", "Post / HTTP/1.1"));
     check_matches(method, "POST", false, LIST("POSTS / HTTP/1.1", "HEAD / HTTP/1.1"));
@@ -86,7 +86,7 @@ static void test_methods(UNUSED_STATE)
     check_matches(method, "PROPPATCH", false, LIST("PROPPATCX / HTTP/1.1"));
 }
 
-static void test_paths(UNUSED_STATE)
+static void test_paths(void **state UNUSED)
 {
     check_matches(path, "/login", true,
                   LIST("/login", "/login/", "/login/a", "/login?a", "/login#a", "/LOGin", "//login",
@@ -107,7 +107,7 @@ static void test_paths(UNUSED_STATE)
     check_matches(path, "/", true, LIST("/", "/a", "OPTIONS * HTTP/1.1"));
 }
 
-static void test_a_path_that_some_server_would_route_elsewhere_matches(UNUSED_STATE)
+static void test_a_path_that_some_server_would_route_elsewhere_matches(void **state UNUSED)
 {
     check_matches(path, "/login", true,
                   LIST("/a\\b/../login", "/a%2Fb/../login", "/a%2F..%2Flogin", "/a/..;/login",
@@ -115,7 +115,7 @@ static void test_a_path_that_some_server_would_route_elsewhere_matches(UNUSED_ST
                        "GET login HTTP/1.1", "GET http:/login HTTP/1.1"));
 }
 
-static void test_hosts(UNUSED_STATE)
+static void test_hosts(void **state UNUSED)
 {
     check_matches(host, "Example.org", true,
                   LIST("Host: example.org", "host:\tEXAMPLE.org. ", "Host: example.org.:80",
@@ -146,7 +146,7 @@ static void check_key(enum source source, const char *value, const char *const *
     }
 }
 
-static void test_keys_in_headers(UNUSED_STATE)
+static void test_keys_in_headers(void **state UNUSED)
 {
     check_key(API_KEY, "Abc",
               LIST("X-API-Key: Abc", "x-api-key:\t Abc ", "X-API-Key: Abc\r\nX-API-Key:Abc"));
@@ -166,7 +166,7 @@ static void test_keys_in_headers(UNUSED_STATE)
     check_key(SITE, "https://a", LIST("Origin: https://a"));
 }
 
-static void test_keys_in_cookies_and_queries(UNUSED_STATE)
+static void test_keys_in_cookies_and_queries(void **state UNUSED)
 {
     check_key(SESSION, "a+b=",
               LIST("Cookie: session=a+b=", "Cookie: x=1;y; session = \"a+b=\" ;z=",
@@ -183,7 +183,7 @@ static void test_keys_in_cookies_and_queries(UNUSED_STATE)
         LIST("/token=a", "/#?token=a", "/?x=1#&token=a", "/?x=1;token=a", "/?token=&token=a"));
 }
 
-static void test_digests_are_siphash(UNUSED_STATE)
+static void test_digests_are_siphash(void **state UNUSED)
 {
     /* CPython's hash() of these bytes under PYTHONHASHSEED=0, which is SipHash-1-3 with no key. */
     const struct http_digest_key zero = {{0, 0}};
@@ -196,14 +196,14 @@ static void test_digests_are_siphash(UNUSED_STATE)
                          pattern_key_digest(&zero, "Basic A"));
 }
 
-static void test_a_key_is_not_kept(UNUSED_STATE)
+static void test_a_key_is_not_kept(void **state UNUSED)
 {
     for (const char *const *head = LIST("K: secret", "Cookie: session=secret", "/?token=secret");
          *head; head++)
         assert_null(memmem(&read_head(*head)->reader, sizeof(struct http_reader), "secret", 6));
 }
 
-static void test_flags(UNUSED_STATE)
+static void test_flags(void **state UNUSED)
 {
     static const struct {
         const char *head;
@@ -254,7 +254,7 @@ static void check_clients(const char *headers, const char *const *expected)
     assert_int_equal(entry->event, HTTP_REQUEST);
 }
 
-static void test_forwarded_clients(UNUSED_STATE)
+static void test_forwarded_clients(void **state UNUSED)
 {
     check_clients("X-Forwarded-For: 192.0.2.1", LIST(NULL));
     start.reader.trusts_peer = true;
@@ -286,7 +286,7 @@ static void check_refused(struct kind kind, const char *const *texts)
             fail_msg("'%s' was accepted", *texts);
 }
 
-static void test_bad_text_is_refused(UNUSED_STATE)
+static void test_bad_text_is_refused(void **state UNUSED)
 {
     AUTO_FCLOSE FILE *messages = tmpfile();
 
@@ -295,11 +295,11 @@ static void test_bad_text_is_refused(UNUSED_STATE)
     check_refused(host, LIST("", "*", "*.", "a.*.org", "a:80", "http://a", ".a", "a..b", LONG_NAME,
                              "*.a.b.c.d.e", "caf\xc3\xa9.org"));
     check_refused(path, LIST("", "login", "/api/*", "/a?b", "/a b", "/a;b", "/a%2F..",
-                             "/1/2/3/4/5/6/7/8/9", "/" LONG_NAME "x/a"));
+                             "/1/2/3/4/5/6/7/8/9", ("/" LONG_NAME "x/a")));
     assert_int_equal(interest_add_source(&interest, HTTP_IN_HEADER, "x-api-KEY"), API_KEY);
     assert_int_equal(interest_add_source(&interest, HTTP_IN_COOKIE, "X-API-Key"), -EINVAL);
     interest_init(&interest, &digest_key);
-    for (const char *const *name = LIST("", "a b", "a:", "Content-Length", LONG_NAME "x"); *name;
+    for (const char *const *name = LIST("", "a b", "a:", "Content-Length", (LONG_NAME "x")); *name;
          name++) {
         assert_int_equal(interest_add_source(&interest, HTTP_IN_HEADER, *name), -EINVAL);
         assert_int_equal(interest_set_client_header(&interest, *name), -EINVAL);

@@ -7,7 +7,7 @@
 
 static const struct transcript start;
 
-static void test_bodies(UNUSED_STATE)
+static void test_bodies(void **state UNUSED)
 {
     CHECK_STORIES(
         &start, {TEXT(EMPTY EMPTY), "response200 response200"}, {TEXT(OK), "..."},
@@ -18,7 +18,7 @@ static void test_bodies(UNUSED_STATE)
         {TEXT(CHUNKED "2\r\nhi\r\n"), "response200 skip+2..."});
 }
 
-static void test_responses_without_a_body(UNUSED_STATE)
+static void test_responses_without_a_body(void **state UNUSED)
 {
     const struct transcript head = {.response.answers_head = true};
 
@@ -30,7 +30,7 @@ static void test_responses_without_a_body(UNUSED_STATE)
                   {TEXT(CHUNKED), "response200"}, {TEXT(OK "\r\n"), "response200"});
 }
 
-static void test_tunnels(UNUSED_STATE)
+static void test_tunnels(void **state UNUSED)
 {
     const struct transcript connect = {.response.answers_connect = true};
 
@@ -40,7 +40,7 @@ static void test_tunnels(UNUSED_STATE)
                   {TEXT("HTTP/1.1 407 No\r\nContent-Length: 0\r\n\r\n"), "response407"});
 }
 
-static void test_what_cannot_be_followed_is_lost(UNUSED_STATE)
+static void test_what_cannot_be_followed_is_lost(void **state UNUSED)
 {
     CHECK_STORIES(&start, {TEXT(OK "\r\n" EMPTY), "lost"}, {TEXT("<html><head></head>"), "lost"},
                   {TEXT("HTTP/1.1 2x0 OK\r\n"), "lost"},
@@ -52,7 +52,7 @@ static void test_what_cannot_be_followed_is_lost(UNUSED_STATE)
                   {TEXT(CHUNKED "1\r\nhi"), "response200 skip+1 lost"});
 }
 
-static void test_the_end_is_known_before_the_body_has_passed(UNUSED_STATE)
+static void test_the_end_is_known_before_the_body_has_passed(void **state UNUSED)
 {
     struct text counted = TEXT(OK "Content-Length: 9\r\n\r\n");
     struct text chunked = TEXT(CHUNKED "9\r\n");
