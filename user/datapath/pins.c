@@ -12,8 +12,14 @@
 #define ROOT_NAME "xdp429"
 #define STAGING "staging"
 
-/* `ip netns exec` mounts a fresh /sys, which hides the one that the rest of the system sees. */
-#define SYSTEM_MOUNT "/proc/1/root" PINS_MOUNT
+/*
+ * `ip netns exec` mounts a fresh /sys, which hides the one that the rest of the system sees. Init
+ * still sees it, and so does this command's parent, for a container that does not show init.
+ */
+static char *system_view(const char *path)
+{
+    return text_format("/proc/%d/%s", access("/proc/1/root", F_OK) ? getppid() : 1, path);
+}
 
 static bool is_bpffs(const char *path)
 {
@@ -24,10 +30,11 @@ static bool is_bpffs(const char *path)
 
 static bool in_own_mount_namespace(void)
 {
+    AUTO_FREE char *path = system_view("ns/mnt");
     struct stat ours;
     struct stat systems;
 
-    return !stat("/proc/self/ns/mnt", &ours) && !stat("/proc/1/ns/mnt", &systems) &&
+    return !stat("/proc/self/ns/mnt", &ours) && !stat(path, &systems) &&
            ours.st_ino != systems.st_ino;
 }
 
@@ -49,8 +56,9 @@ static int mount_bpffs(void)
 
 int pins_open_root(bool create)
 {
-    bool hidden = !is_bpffs(PINS_MOUNT) && is_bpffs(SYSTEM_MOUNT);
-    const char *path = hidden ? SYSTEM_MOUNT "/" ROOT_NAME : PINS_ROOT;
+    AUTO_FREE char *system_mount = system_view("root" PINS_MOUNT);
+    bool hidden = !is_bpffs(PINS_MOUNT) && is_bpffs(system_mount);
+    AUTO_FREE char *path = text_format("%s/" ROOT_NAME, hidden ? system_mount : PINS_MOUNT);
     int root = -ENOENT;
 
     if (geteuid())
