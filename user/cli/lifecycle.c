@@ -195,6 +195,15 @@ static int find_last_file(const char *name, char **path)
     return 0;
 }
 
+/* A failed copy or template leaves an empty file, which must not lift every limit. */
+static int check_not_empty(const struct source *source)
+{
+    if (source->ruleset->rule_count || source->ruleset->settings.origin.line)
+        return 0;
+    return report_error(EINVAL, "%s has no section: to run with no rules, write [global] in it",
+                        source->path);
+}
+
 enum exit_status command_reload(const struct invocation *invocation)
 {
     const char *file = invocation->flags[FLAG_CONFIG];
@@ -205,7 +214,7 @@ enum exit_status command_reload(const struct invocation *invocation)
 
     if (!file && find_last_file(invocation->instance, &last_file))
         return EXIT_FAILED;
-    if (source_load(invocation, file ? file : last_file, &source)) {
+    if (source_load(invocation, file ? file : last_file, &source) || check_not_empty(&source)) {
         report_note("nothing was changed");
         return EXIT_BAD_INPUT;
     }

@@ -186,6 +186,7 @@ int list_parse(struct pool *pool, struct text *text, const char *name, bool take
     for (char *line; (line = text_next_line(text));) {
         REPORT_AT(name, text->line);
 
+        use_plain_spaces(line);
         line = trim(line);
         if (!strncmp(line, "//", 2) && !takes_keys)
             continue;

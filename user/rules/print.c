@@ -11,6 +11,7 @@ static bool needs_quotes(const struct key_definition *key, const char *item)
     AUTO_FREE char *copy = text_format("%s", item);
     enum value_form form = key->type->form;
 
+    use_plain_spaces(copy);
     return strcmp(trim(copy), item) != 0 || strpbrk(item, ";#\"'") ||
            (form == FORM_NAMES && strchr(item, ',')) || (form == FORM_WORDS && strpbrk(item, ", "));
 }

@@ -25,6 +25,8 @@ struct parser {
 
 static int read_heading(struct parser *parser, char *line)
 {
+    use_plain_spaces(line);
+
     size_t length = strcspn(line, "]");
 
     if (!line[length] || !strchr(";#", *trim(line + length + 1)))
@@ -87,9 +89,12 @@ static int cut_comment(const struct key_definition *key, char *value)
 {
     char *comment = find_comment(value);
     size_t quoted = quoted_length(value);
-    bool after_quotes = quoted && comment == value + quoted + strspn(value + quoted, BLANKS);
+    bool all_quoted = quoted && key_is_free_text(key) &&
+                      strchr(";#", value[quoted + strspn(value + quoted, BLANKS)]);
 
-    if (key_is_free_text(key) && comment != value && !after_quotes) {
+    if (all_quoted)
+        comment = value + quoted;
+    if (key_is_free_text(key) && comment != value && !all_quoted) {
         if (strstr(value, " ;") || strstr(value, "\t;") || strstr(value, " # "))
             return report_error(EINVAL, "put the %s in \"quotes\", to show where a comment begins",
                                 key->name);
@@ -103,6 +108,8 @@ static int read_value(struct parser *parser, const struct key_definition *key, c
 {
     bool is_list = key->type->form == FORM_WORDS || key->type->form == FORM_NAMES;
 
+    if (!key_is_free_text(key) && !quoted_length(value))
+        use_plain_spaces(value);
     if (cut_comment(key, value))
         return -EINVAL;
     value = trim(value);

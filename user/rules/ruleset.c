@@ -90,6 +90,8 @@ static int read_list(struct section section, const char *key_name, bool takes_ke
         if (text_read_file(path, &text) ||
             list_parse(section.ruleset->pool, &text, path, takes_keys, &list->read))
             return -EINVAL;
+        if (!text.size)
+            report_warning("%s is empty", path);
     }
     return 0;
 }

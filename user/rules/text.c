@@ -79,6 +79,21 @@ char *trim(char *text)
     return text;
 }
 
+void use_plain_spaces(char *text)
+{
+    char *to = strstr(text, NO_BREAK_SPACE);
+
+    if (!to)
+        return;
+    for (const char *from = to; *from; from++) {
+        bool no_break = blank_length(from) == 2;
+
+        *to++ = (char)(no_break ? ' ' : *from);
+        from += no_break;
+    }
+    *to = '\0';
+}
+
 static bool is_escape(const char *at, char quote)
 {
     return quote == '"' && at[0] == '\\' && (at[1] == '"' || at[1] == '\\');

@@ -29,6 +29,9 @@ char *text_next_line(struct text *text);
 /* Cuts blanks from both ends, no-break spaces included, and returns the new start. */
 char *trim(char *text);
 
+/* Makes plain spaces of the no-break ones that come with text from a web page. */
+void use_plain_spaces(char *text);
+
 /* The length of the quoted string that `text` starts with, or 0. Only "..." has \" and \\. */
 size_t quoted_length(const char *text);
 
