@@ -41,7 +41,7 @@ enum event_kind {
 };
 
 /* In the ring buffer `events`. */
-struct event {
+struct client_event {
     struct address client;
     u32 seconds; /* until the client gets in again */
     u16 quota;

@@ -29,8 +29,8 @@ struct quota {
     struct rate rate; /* for open connections only `rate.limit` is read */
     u64 salt;         /* the same for as long as its buckets keep their meaning; 0 when unused */
     u16 rule;
-    bool shared;   /* one bucket, at address zero, for all: `key = global` or a shared plan */
-    bool coarse;   /* a packet or byte token bucket whose burst holds four kernel ticks of refill */
+    bool shared; /* one bucket, at address zero, for all: `key = global` or a shared plan */
+    bool coarse; /* a packet or byte token bucket whose burst holds four kernel ticks of refill */
 };
 
 /* A rule keeps its slot, and so its counters, for as long as it keeps its name. */
@@ -70,8 +70,9 @@ enum service_flag {
      * global packet, byte or connection rule.
      */
     SERVICE_TRACKED = 1 << 1,
-    SERVICE_READ = 1 << 2, /* http with a request rule */
-    SERVICE_BANS = 1 << 3, /* a rule has ban-after */
+    SERVICE_READ = 1 << 2,   /* http with a request rule */
+    SERVICE_BANS = 1 << 3,   /* a rule has ban-after */
+    SERVICE_QUEUES = 1 << 4, /* a rule is a leaky bucket */
 };
 
 /* All ports that have the same rules and protocol. Service 0 has no rules. */

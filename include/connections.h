@@ -56,12 +56,13 @@ struct divert {
     struct link link;
     u16 quota;       /* the rule or plan that refused; NO_QUOTA for a list */
     u64 admitted_at; /* when the client may come back, in nanoseconds of CLOCK_MONOTONIC */
-    u64 whole_at;    /* when its bucket is whole again */
     u64 deadline;    /* nothing is answered after this */
     u64 bytes;       /* received from the client */
     u32 client_syn;  /* the sequence number of its SYN */
     u32 reply_seq;   /* where the reply begins */
+    u16 reply_size;
     u16 mss;
+    u8 resent_syns;
     u8 mode;
     bool proven; /* the client completed the handshake */
     bool replied;

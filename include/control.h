@@ -36,7 +36,7 @@ struct control {
 
 /* Values of skb->mark on packets that we send ourselves. */
 enum mark {
-    MARK_REPLY = 0x42900001,   /* on its way out, and to be left alone */
+    MARK_OURS = 0x42900001,    /* to be left alone */
     MARK_ABORT = 0x42900002,   /* sent by `detach` as if from the client: reset both ends */
     MARK_RELEASE = 0x42900003, /* a packet whose wait in the queue is over */
 };

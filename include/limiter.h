@@ -182,6 +182,25 @@ INLINE void meter_refund(struct meter *meter, struct meter_log *log, const struc
 
 #define METER_ANY_DEBT (~0ULL)
 
+/* Returns false after a lost race. */
+STAGE int meter_attempt_force(struct meter *meter, struct meter_log *log, const struct rate *rate,
+                              const struct demand *demand, u64 ceiling)
+{
+    if (!meter || !rate || !demand)
+        return true;
+
+    u64 state = LOAD_ONCE(meter->state);
+    if (!stamp_fits(LOAD_ONCE(meter->stamp), rate))
+        return false;
+
+    u64 next = state_forced(state, log, rate, demand->cost, ceiling, instant_from(&demand->at));
+    if (!swap_if(&meter->state, state, next))
+        return false;
+    if (rate->algorithm == ALGORITHM_SLIDING_LOG)
+        log_record(log, next, demand->cost, demand->at.now_ns);
+    return true;
+}
+
 /*
  * Charges `cost` whether it fits or not, leaving at most `max_debt` units owed: 0 only empties the
  * meter. A sliding log keeps no debt. Returns false after a lost race, having charged nothing.
@@ -192,20 +211,11 @@ INLINE bool meter_force(struct meter *meter, struct meter_log *log, const struct
     if (!rate->capacity || !cost)
         return true;
     u64 ceiling = rate->capacity + smaller(max_debt, rate->max_cost - rate->capacity);
-    cost = smaller(cost, rate->max_cost);
+    struct demand demand = {smaller(cost, rate->max_cost), at};
+
     meter_adopt(meter, rate, at);
-
-    for (int i = 0; i < METER_TRIES; i++) {
-        u64 state = LOAD_ONCE(meter->state);
-        if (!stamp_fits(LOAD_ONCE(meter->stamp), rate))
-            continue;
-
-        u64 next = state_forced(state, log, rate, cost, ceiling, at);
-        if (swap_if(&meter->state, state, next)) {
-            if (rate->algorithm == ALGORITHM_SLIDING_LOG)
-                log_record(log, next, cost, at.now_ns);
+    for (int i = 0; i < METER_TRIES; i++)
+        if (meter_attempt_force(meter, log, rate, &demand, ceiling))
             return true;
-        }
-    }
     return false;
 }

@@ -70,23 +70,25 @@ INLINE void reply_begin(struct reply_buffer *buffer, const struct reply_template
     buffer->flags = facts->flags | REPLY_ALWAYS |
                     !reply_allows_origin(template, facts->origin) * REPLY_FOREIGN_ORIGIN;
 
-    values[FIELD_NONE].start = REPLY_VALUE_SIZE;
-    value_set_date(&values[FIELD_DATE], facts->unix_time);
+    values[REPLY_FIELD_NONE].start = REPLY_VALUE_SIZE;
+    value_set_date(&values[REPLY_FIELD_DATE], facts->unix_time);
     if (template->retry_as_date)
-        value_set_date(&values[FIELD_RETRY_DATE], next_second + facts->retry_after);
-    value_set_number(&values[FIELD_RETRY_SECONDS], facts->retry_after);
-    value_set_number(&values[FIELD_REMAINING], facts->remaining);
-    value_set_number(&values[FIELD_RESET], facts->reset + template->reset_as_time * next_second);
-    value_set_number(&values[FIELD_BODY_SIZE],
+        value_set_date(&values[REPLY_FIELD_RETRY_DATE], next_second + facts->retry_after);
+    value_set_number(&values[REPLY_FIELD_RETRY_SECONDS], facts->retry_after);
+    value_set_number(&values[REPLY_FIELD_REMAINING], facts->remaining);
+    value_set_number(&values[REPLY_FIELD_RESET],
+                     facts->reset + template->reset_as_time * next_second);
+    value_set_number(&values[REPLY_FIELD_BODY_SIZE],
                      template->body_sizes[body] +
-                         template->body_waits[body] * value_size(&values[FIELD_RETRY_SECONDS]));
+                         template->body_waits[body] *
+                             value_size(&values[REPLY_FIELD_RETRY_SECONDS]));
 
     if (facts->flags & REPLY_CLOSE)
-        VALUE_SET_LITERAL(&values[FIELD_CONNECTION], "Connection: close\r\n");
+        VALUE_SET_LITERAL(&values[REPLY_FIELD_CONNECTION], "Connection: close\r\n");
     else if (facts->flags & REPLY_KEEP_ALIVE)
-        VALUE_SET_LITERAL(&values[FIELD_CONNECTION], "Connection: keep-alive\r\n");
+        VALUE_SET_LITERAL(&values[REPLY_FIELD_CONNECTION], "Connection: keep-alive\r\n");
     else
-        values[FIELD_CONNECTION].start = REPLY_VALUE_SIZE;
+        values[REPLY_FIELD_CONNECTION].start = REPLY_VALUE_SIZE;
 }
 
 /* Adds one piece, and returns whether more follow. Copies run over; the next one covers that. */
@@ -104,7 +106,7 @@ INLINE bool reply_step(struct reply_buffer *buffer, const struct reply_template 
     if (size > REPLY_MAX_SIZE)
         return false;
 
-    if (UNLIKELY(piece->field == FIELD_ORIGIN)) {
+    if (UNLIKELY(piece->field == REPLY_FIELD_ORIGIN)) {
         u64 origin = within(buffer->origin, REPLY_MAX_ORIGINS);
 
         copy_words(&buffer->text[size], origins->texts[origin], REPLY_ORIGIN_SIZE);

@@ -42,18 +42,18 @@ struct reply_origins {
 };
 
 enum reply_field {
-    FIELD_NONE,
-    FIELD_DATE,
-    FIELD_RETRY_DATE,
-    FIELD_RETRY_SECONDS,
-    FIELD_REMAINING,
-    FIELD_RESET,
-    FIELD_BODY_SIZE,
-    FIELD_CONNECTION, /* a whole header line, or nothing */
-    FIELD_ORIGIN,     /* the only one that is not among the buffer's values */
+    REPLY_FIELD_NONE,
+    REPLY_FIELD_DATE,
+    REPLY_FIELD_RETRY_DATE,
+    REPLY_FIELD_RETRY_SECONDS,
+    REPLY_FIELD_REMAINING,
+    REPLY_FIELD_RESET,
+    REPLY_FIELD_BODY_SIZE,
+    REPLY_FIELD_CONNECTION, /* a whole header line, or nothing */
+    REPLY_FIELD_ORIGIN,     /* the only one that is not among the buffer's values */
 };
 
-#define REPLY_VALUES FIELD_ORIGIN
+#define REPLY_VALUES REPLY_FIELD_ORIGIN
 
 /* Some of the template's text, then a field, then a choice of what comes next. */
 struct reply_piece {

@@ -20,7 +20,7 @@ static struct {
     struct events *events;
 } logger;
 
-static void write_json(const struct event *event, const struct live_quota *quota, const char *time,
+static void write_json(const struct client_event *event, const struct live_quota *quota, const char *time,
                        const char *client)
 {
     json_t *line = must(json_pack(
@@ -32,7 +32,7 @@ static void write_json(const struct event *event, const struct live_quota *quota
     json_decref(line);
 }
 
-static void write_text(const struct event *event, const struct live_quota *quota, const char *time,
+static void write_text(const struct client_event *event, const struct live_quota *quota, const char *time,
                        const char *client)
 {
     printf("%s %s client=%s rule=%s", time, kind_names[event->kind], client, quota->rule->name);
@@ -50,7 +50,7 @@ static bool can_write(void)
     return poll(&output, 1, 0) == 1;
 }
 
-static void write_event(const struct event *event)
+static void write_event(const struct client_event *event)
 {
     const struct live_rules *live = logger.post->live;
     const struct live_quota *quota = &live->quotas[event->quota % MAX_QUOTAS];

@@ -119,7 +119,6 @@ static enum MHD_Result answer(const struct http_call *call)
         jitter =
             arc4random_uniform(config->rules[config->quotas[quota].rule].retry_jitter_seconds + 1);
     reading.wait_ns = excess(guest->divert.admitted_at, at.now_ns);
-    reading.reset_ns = excess(guest->divert.whole_at, at.now_ns);
     reply_facts_fill(&facts, &reading, at, jitter, 0);
     replies_read_request(config, call, &facts);
     if (reply_form_for(replies_template(config, quota), &facts) != FORM_PREFLIGHT) {

@@ -11,7 +11,7 @@ static int take_sample(void *argument, void *sample, size_t size)
 {
     const struct events *events = argument;
 
-    if (size >= sizeof(struct event))
+    if (size >= sizeof(struct client_event))
         events->visit(sample);
     return 0;
 }

@@ -6,7 +6,7 @@
 
 struct events;
 
-typedef void (*event_visitor)(const struct event *event);
+typedef void (*event_visitor)(const struct client_event *event);
 
 /* An instance's events have one reader at a time. */
 int events_open(const struct instance *instance, event_visitor visit, struct events **opened);

@@ -28,7 +28,7 @@ static u8 flags_for(const struct rule_spec *rule, enum protocol protocol)
     enum stage stage = stage_of(rule->count);
     bool tcp = protocol != PROTOCOL_UDP && protocol != PROTOCOL_OTHER;
     bool queues = rule->algorithm == ALGORITHM_LEAKY_BUCKET && rule->action != ACTION_LOG;
-    u8 flags = rule->ban_seconds ? SERVICE_BANS : 0;
+    u8 flags = (rule->ban_seconds ? SERVICE_BANS : 0) | (queues ? SERVICE_QUEUES : 0);
 
     if (stage == STAGE_REQUEST)
         return protocol == PROTOCOL_HTTP ? flags | SERVICE_TRACKED | SERVICE_READ : flags;

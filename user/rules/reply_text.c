@@ -58,7 +58,7 @@ static void write_header(struct reply_writer *writer, const char *name, enum rep
 static void write_status(struct reply_writer *writer, u32 status, const char *reason)
 {
     write_text(writer, "HTTP/1.1 %u %s\r\n", status, reason);
-    write_header(writer, "Date", FIELD_DATE);
+    write_header(writer, "Date", REPLY_FIELD_DATE);
 }
 
 static void write_refusal(struct reply_writer *writer, const struct subject *subject)
@@ -68,7 +68,8 @@ static void write_refusal(struct reply_writer *writer, const struct subject *sub
     write_status(writer, wording->status, wording->reason);
     if (subject->rule)
         write_header(writer, "Retry-After",
-                     writer->template->retry_as_date ? FIELD_RETRY_DATE : FIELD_RETRY_SECONDS);
+                     writer->template->retry_as_date ? REPLY_FIELD_RETRY_DATE
+                                                     : REPLY_FIELD_RETRY_SECONDS);
 }
 
 static void write_ietf_quota(struct reply_writer *writer, const struct subject *subject)
@@ -81,7 +82,7 @@ static void write_ietf_quota(struct reply_writer *writer, const struct subject *
     write_text(writer, "RateLimit: \"%s\"", policy);
     for (size_t i = 0; names[i]; i++) {
         write_text(writer, ";%c=", names[i]);
-        write_field(writer, i % 2 ? FIELD_RESET : FIELD_REMAINING);
+        write_field(writer, i % 2 ? REPLY_FIELD_RESET : REPLY_FIELD_REMAINING);
     }
     write_text(writer, "\r\nRateLimit-Policy: \"%s\";q=%llu", policy, subject->limit->amount);
     if (!window_ns)
@@ -102,9 +103,9 @@ static void write_quota(struct reply_writer *writer, const struct subject *subje
         write_ietf_quota(writer, subject);
     } else {
         write_text(writer, "%sRateLimit-Limit: %llu\r\n%s", x, subject->limit->amount, x);
-        write_header(writer, "RateLimit-Remaining", FIELD_REMAINING);
+        write_header(writer, "RateLimit-Remaining", REPLY_FIELD_REMAINING);
         write_text(writer, "%s", x);
-        write_header(writer, "RateLimit-Reset", FIELD_RESET);
+        write_header(writer, "RateLimit-Reset", REPLY_FIELD_RESET);
     }
 }
 
@@ -135,7 +136,7 @@ static void write_allowed_origin(struct reply_writer *writer)
         write_text(writer, "Access-Control-Allow-Origin: *\r\n");
         return;
     }
-    write_header(writer, "Access-Control-Allow-Origin", FIELD_ORIGIN);
+    write_header(writer, "Access-Control-Allow-Origin", REPLY_FIELD_ORIGIN);
     write_text(writer, "Access-Control-Allow-Credentials: true\r\nVary: Origin\r\n");
 }
 
@@ -153,7 +154,7 @@ static void write_cors(struct reply_writer *writer, const struct subject *subjec
 static void write_wait(struct reply_writer *writer)
 {
     write_text(writer, "Retry in ");
-    write_field(writer, FIELD_RETRY_SECONDS);
+    write_field(writer, REPLY_FIELD_RETRY_SECONDS);
     write_text(writer, " s.");
 }
 
@@ -185,7 +186,7 @@ static void write_json(struct reply_writer *writer, const struct subject *subjec
     if (limit->window_ns)
         write_text(writer, ",\"window\":\"%s\"", format_duration(limit->window_ns).text);
     write_text(writer, ",\"retry_after\":");
-    write_field(writer, FIELD_RETRY_SECONDS);
+    write_field(writer, REPLY_FIELD_RETRY_SECONDS);
     write_text(writer, "}");
 }
 
@@ -215,7 +216,7 @@ static void write_content(struct reply_writer *writer, const struct subject *sub
 {
     write_text(writer, "Content-Type: %s\r\n",
                html ? "text/html; charset=utf-8" : "application/json");
-    write_header(writer, "Content-Length", FIELD_BODY_SIZE);
+    write_header(writer, "Content-Length", REPLY_FIELD_BODY_SIZE);
     write_text(writer, "\r\n");
     write_jump(writer, REPLY_HEAD);
 
@@ -236,7 +237,7 @@ static void write_full(struct reply_writer *writer, const struct subject *subjec
     for (size_t i = 0; i < headers->count; i++)
         write_text(writer, "%s\r\n", headers->items[i]);
     write_cors(writer, subject);
-    write_field(writer, FIELD_CONNECTION);
+    write_field(writer, REPLY_FIELD_CONNECTION);
 
     u32 to_html = write_jump(writer, REPLY_HTML);
     write_content(writer, subject, false);
@@ -246,7 +247,7 @@ static void write_full(struct reply_writer *writer, const struct subject *subjec
 
 static void write_end(struct reply_writer *writer, const char *last_headers)
 {
-    write_field(writer, FIELD_CONNECTION);
+    write_field(writer, REPLY_FIELD_CONNECTION);
     write_text(writer, "%s\r\n", last_headers);
     write_jump(writer, REPLY_ALWAYS);
 }

@@ -51,7 +51,7 @@ void write_field(struct reply_writer *writer, enum reply_field field)
         open_piece(writer);
     last_piece(writer)->field = field;
     writer->takes_text = false;
-    writer->waits += field == FIELD_RETRY_SECONDS;
+    writer->waits += field == REPLY_FIELD_RETRY_SECONDS;
 }
 
 u32 write_jump(struct reply_writer *writer, u16 flags)

@@ -7,7 +7,7 @@
 struct reply_writer {
     struct reply_template *template;
     u32 text_size;
-    u32 waits;  /* how often FIELD_RETRY_SECONDS has been written */
+    u32 waits;  /* how often REPLY_FIELD_RETRY_SECONDS has been written */
     u32 pieces; /* the last of them may still be open */
     bool takes_text;
     bool takes_jump;

@@ -1,0 +1,71 @@
+/* Turns a ruling into the bytes of an HTTP reply. */
+#pragma once
+
+#include "tcp_options.h"
+
+INLINE const struct reply_template *template_for(const struct config *config, u32 quota)
+{
+    return quota == NO_QUOTA ? &config->denied_reply : &config->replies[within(quota, MAX_QUOTAS)];
+}
+
+/* Fills `facts` from the workspace's ruling, clock and request. */
+STAGE int gather_facts(struct workspace *work, struct reply_facts *facts, u32 flags)
+{
+    if (!work || !facts)
+        return 0;
+    const struct config *config = config_of(work);
+    u32 asked = work->request.flags;
+    u32 jitter = 0;
+
+    if (!config)
+        return 0;
+    if (work->ruling.quota != NO_QUOTA)
+        jitter = rule_at(config, quota_at(config, work->ruling.quota)->rule)->retry_jitter_seconds;
+    if (jitter)
+        jitter = bpf_get_prandom_u32() % (jitter + 1);
+    flags |= !!(asked & HTTP_IS_HEAD) * REPLY_HEAD | !!(asked & HTTP_PREFERS_HTML) * REPLY_HTML |
+             !!(asked & HTTP_IS_PREFLIGHT) * REPLY_PREFLIGHT |
+             !!(asked & HTTP_IS_1_0) * REPLY_KEEP_ALIVE;
+    reply_facts_fill(facts, &work->ruling.reading, instant_from(&work->now), jitter, flags);
+    if (work->request.origin)
+        facts->origin = reply_find_origin(&config->origins, work->request.origin);
+    return 0;
+}
+
+struct rendering {
+    struct reply_buffer *buffer;
+    const struct reply_template *template;
+    const struct reply_origins *origins;
+};
+
+static long render_piece(u32 i, struct rendering *rendering)
+{
+    (void)i;
+    return !reply_step(rendering->buffer, rendering->template, rendering->origins);
+}
+
+STAGE int render(struct workspace *work, u32 quota, const struct reply_facts *facts)
+{
+    if (!work || !facts)
+        return 0;
+    const struct config *config = config_of(work);
+
+    if (!config)
+        return 0;
+    struct rendering rendering = {&work->reply, template_for(config, quota), &config->origins};
+
+    reply_begin(rendering.buffer, rendering.template, facts);
+    bpf_loop(REPLY_MAX_STEPS, render_piece, &rendering, 0);
+    return 0;
+}
+
+/* Renders into the workspace a reply that fits one segment, and returns its size. */
+INLINE u32 render_within(struct workspace *work, u32 quota, struct reply_facts *facts, u32 mss)
+{
+    render(work, quota, facts);
+    if (UNLIKELY(work->reply.size + TIMESTAMPS_SIZE > mss)) {
+        facts->flags |= REPLY_MINIMAL;
+        render(work, quota, facts);
+    }
+    return work->reply.size;
+}

@@ -1,0 +1,125 @@
+/* The gate: lists, bans and the rules whose refusal is a drop. It runs at one hook, XDP or TC. */
+#pragma once
+
+#include "sightings.h"
+#include "verdict_cache.h"
+
+INLINE u16 service_for(const struct config *config, const struct packet *packet)
+{
+    switch (packet->kind) {
+    case PACKET_TCP:
+        return config->tcp_services[packet->ends.server_port];
+    case PACKET_UDP:
+        return config->udp_services[packet->ends.server_port];
+    case PACKET_ICMP:
+        return config->icmp_service;
+    case PACKET_OTHER:
+        return config->other_service;
+    default:
+        return 0;
+    }
+}
+
+/* Judges a SYN by the connection rules. One that is sent again was paid for the first time. */
+INLINE bool admits_syn(struct workspace *work, struct cpu *cpu, const struct service *service)
+{
+    struct sighting *sighting = sighting_of(&work->packet);
+
+    if (is_resent_syn(sighting, &work->packet)) {
+        sighting->credits--;
+        clear_ruling(work);
+        return true;
+    }
+    if (!judge(work, service, STAGE_CONNECTION))
+        return false;
+    note_inbound(work, cpu);
+    return true;
+}
+
+/* For a packet that no cached verdict settles. */
+INLINE bool passes_lists_and_rules(struct workspace *work, const struct control *control,
+                                   const struct config *config, struct cpu *cpu)
+{
+    const struct packet *packet = &work->packet;
+    const struct service *service = service_at(config, packet->service);
+    enum standing standing = standing_of(work, config, &packet->ends.client);
+
+    if (is_never_limited(standing))
+        return true;
+    if (standing != STANDING_UNLISTED)
+        return cache_listed(work, tally_for_listed(standing)), false;
+    if (!packet->service)
+        return true;
+    ask_about_packet(work, STAGE_PACKET);
+    if (UNLIKELY(service->flags & SERVICE_BANS) && is_banned(work))
+        return cache_listed(work, TALLY_AUTO_BANNED), false;
+    struct sighting *sighting = sighting_of(packet);
+
+    if (sighting && spend_reply_credit(sighting, cpu, packet))
+        return true;
+    /* The handshake is over, so the same SYN again would be a new connection. */
+    if (sighting && sighting->kind == SIGHTING_SYN && packet->flags & TCP_ACK)
+        sighting->kind = SIGHTING_NONE;
+    if (service_has_stage(service, STAGE_PACKET)) {
+        /* Inline, since a call costs as much as the lookup on some processors. */
+        if (has_one_rule(service, STAGE_PACKET)
+                ? !judge_by_one_in(work, control, config, cpu, first_rule(service, STAGE_PACKET))
+                : !judge_by_all(work))
+            return drop_refused(work), false;
+        if (packet->kind == PACKET_UDP)
+            note_inbound(work, cpu);
+    }
+    if (!is_syn(packet) || !service_has_stage(service, STAGE_CONNECTION) ||
+        service->flags & SERVICE_ANSWERS)
+        return true;
+    ask_about_packet(work, STAGE_CONNECTION);
+    if (!admits_syn(work, cpu, service))
+        return drop_refused(work), false;
+    return true;
+}
+
+/* An admitted connection's SYN, and a reply to the host, are not part of their sender's flood. */
+INLINE bool is_spared(const struct cached_verdict *verdict, const struct packet *packet)
+{
+    const struct sighting *sighting = sighting_of(packet);
+
+    if (LIKELY(!sighting) || verdict->reason >= MAX_RULES)
+        return false;
+    if (verdict->syn_only)
+        return is_resent_syn(sighting, packet);
+    return sighting->kind == SIGHTING_OUTBOUND && sighting->credits;
+}
+
+INLINE bool dropped_by_cache(struct workspace *work, struct cpu *cpu)
+{
+    struct cached_verdict *verdict = cached_verdict_for(work, cpu);
+
+    if (!verdict || is_spared(verdict, &work->packet))
+        return false;
+    count_cached_drop(cpu, verdict, &work->packet);
+    return true;
+}
+
+INLINE bool passes_gate(struct workspace *work, const struct control *control,
+                        const struct config *config)
+{
+    struct packet *packet = &work->packet;
+
+    packet->service = service_for(config, packet);
+    if (UNLIKELY(!packet->service)) {
+        /* Its ports may be a rule's, or its sender banned, and no real client sends the like. */
+        if (UNLIKELY(packet->kind == PACKET_HIDDEN)) {
+            if (!config->has_lists && !config->has_tcp_rules && !config->has_udp_rules)
+                return true;
+            tally(work, TALLY_UNREADABLE);
+            return false;
+        }
+        if (!config->has_lists || packet->kind == PACKET_EXEMPT || packet->kind == PACKET_TOO_BIG)
+            return true;
+    }
+    hash_packet(packet, control);
+    struct cpu *cpu = cpu_of(work);
+
+    return !cpu ||
+           (!dropped_by_cache(work, cpu) && passes_lists_and_rules(work, control, config, cpu));
+}

@@ -1,0 +1,262 @@
+/* What becomes of a client's packet on a followed connection. */
+#pragma once
+
+#include "splice.h"
+#include "stream.h"
+
+#define LOCK_TRIES 20000
+#define OLDEST_ACK (1 << 20)
+#define FARTHEST_SEQ (1 << 27)
+
+static long try_lock(u32 i, struct flow **flow)
+{
+    /* The last turn never takes it, so that the number of turns tells whether one did. */
+    return i < LOCK_TRIES - 1 && !LOAD_ONCE((*flow)->busy) && swap_if(&(*flow)->busy, 0, 1);
+}
+
+/* Two CPUs get one connection's packets only when they are reordered, or on a veth. */
+INLINE bool lock_flow(struct flow *flow)
+{
+    return LIKELY(swap_if(&flow->busy, 0, 1)) ||
+           bpf_loop(LOCK_TRIES, try_lock, &flow, 0) < LOCK_TRIES;
+}
+
+INLINE void unlock_flow(struct flow *flow)
+{
+    __sync_lock_test_and_set(&flow->busy, 0);
+}
+
+enum refusal {
+    REFUSAL_SPLICE,
+    REFUSAL_CLOSE,
+    REFUSAL_SILENCE,
+    REFUSAL_WITHHOLD,
+};
+
+INLINE enum refusal choose_refusal(const struct workspace *work, const struct flow *flow)
+{
+    const struct control *control = the_control();
+    const struct progress *progress = &work->progress;
+    u16 flags = flow->reader.request.flags;
+    u64 after_head = progress->end - flow->read_seq;
+    bool is_chunked = flags & HTTP_IS_CHUNKED;
+
+    /* A reply now could land in the middle of a response, or answer the wrong request. */
+    if (flow->pipelining || flow->client_ack != flow->sent_seq ||
+        (!is_chunked && after_head > flow->reader.skip))
+        return REFUSAL_WITHHOLD;
+    if (work->ruling.drops)
+        return REFUSAL_SILENCE;
+    if (!progress->whole_head || is_chunked || after_head < flow->reader.skip ||
+        flow->acked_seq != progress->start || flags & HTTP_WILL_CLOSE ||
+        work->packet.flags & TCP_FIN || flow->is_spare || !control || control->detaching)
+        return REFUSAL_CLOSE;
+    return REFUSAL_SPLICE;
+}
+
+/* Settles, under the lock, what a refusal does to the flow. */
+STAGE int settle_refusal(struct workspace *work, struct flow *flow)
+{
+    if (!work || !flow)
+        return REFUSAL_SILENCE;
+    struct progress *progress = &work->progress;
+    enum refusal refusal = choose_refusal(work, flow);
+
+    if (refusal == REFUSAL_WITHHOLD) {
+        if (flow->hold != HOLD_REFUSED)
+            count_proven_refusal(work, VERDICT_DROP);
+        flow->pipelining = true;
+        flow->hold = HOLD_REFUSED;
+        flow->held_seq = progress->passable_end;
+        return refusal;
+    }
+    count_proven_refusal(work, refusal == REFUSAL_SILENCE ? VERDICT_DROP : VERDICT_REJECT);
+    if (refusal != REFUSAL_SILENCE)
+        tally(work, TALLY_KERNEL_REPLY);
+    if (refusal != REFUSAL_SPLICE)
+        return refusal;
+    tally(work, TALLY_SPLICED);
+    begin_splice(work, flow);
+    restart_reader(&flow->reader);
+    progress->window_open = flow->forwarding.names_client = false;
+    flow->read_seq = progress->start;
+    flow->next_span = flow->first_span;
+    return refusal;
+}
+
+/* Resets the application's side, which has not seen the end of the head, and plays its part. */
+STAGE int close_refused(struct __sk_buff *skb, struct workspace *work, struct flow *flow,
+                        bool answers)
+{
+    if (!work || !flow)
+        return TC_DROP;
+    struct divert *divert = draft_divert(skb, work, answers ? DIVERT_KERNEL : DIVERT_SILENCED);
+    u32 start = work->progress.start;
+    u32 server_expects = seq_before(start, flow->acked_seq) ? flow->acked_seq : start;
+    u32 sent_seq = flow->sent_seq;
+
+    divert->reply_seq = sent_seq + flow->splice.injected;
+    divert->mss = flow->mss;
+    divert->proven = divert->replied = true;
+    gather_facts(work, &divert->reply, REPLY_CLOSE);
+    prepare_last_reply(work, divert);
+    keep_divert(work);
+    end_flow(flow, work->packet.key);
+    read_tcp_options(skb, work);
+    if (answers)
+        send_copy(skb, work);
+    prepare_reset(work, false, server_expects, sent_seq);
+    return send_instead(skb, work);
+}
+
+/* Lets up what lies before `passable_end`. The client sends the rest again. */
+INLINE int withhold(struct __sk_buff *skb, struct workspace *work, const struct flow *flow)
+{
+    const struct progress *progress = &work->progress;
+    u32 keep = progress->passable_end - progress->start;
+
+    tally(work, TALLY_WITHHELD);
+    if (!seq_before(progress->start, progress->passable_end))
+        return TC_DROP;
+    /* A trimmed packet is no longer split up when it is forwarded. */
+    if (progress->wire_size)
+        keep = smaller(keep, progress->wire_size);
+    return trim_segment(skb, work, keep) ? TC_DROP : pass_shifted(skb, work, flow);
+}
+
+#define PAYLOAD_PASSES (-2) /* in place of a hook's verdict */
+
+INLINE int act_on_reading(struct __sk_buff *skb, struct workspace *work, struct flow *flow,
+                          enum refusal refusal)
+{
+    switch (work->progress.halt) {
+    case HALT_NONE:
+        return PAYLOAD_PASSES;
+    case HALT_RESET:
+        tally(work, TALLY_RESET);
+        count_proven_refusal(work, VERDICT_REJECT);
+        return abort_flow(skb, work, flow);
+    case HALT_ABORT:
+        return abort_flow(skb, work, flow);
+    case HALT_DELAYED:
+        return send_to_queue(skb, &work->packet, flow->release_at);
+    default:
+        break;
+    }
+    if (refusal == REFUSAL_SPLICE)
+        return send_spliced_reply(skb, work, flow, work->progress.ack_is_news);
+    if (refusal == REFUSAL_WITHHOLD)
+        return withhold(skb, work, flow);
+    return close_refused(skb, work, flow, refusal == REFUSAL_CLOSE);
+}
+
+/* Returns the hook's verdict, or PAYLOAD_PASSES. */
+INLINE int inspect_payload(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
+{
+    struct progress *progress = &work->progress;
+    enum refusal refusal = REFUSAL_WITHHOLD;
+
+    /* The stack takes an urgent byte out of the stream, so it would read another request. */
+    if (UNLIKELY(work->packet.flags & TCP_URG) && flow->mode == FLOW_HTTP)
+        return tally(work, TALLY_BAD_FRAMING), abort_flow(skb, work, flow);
+    if (!lock_flow(flow))
+        return TC_DROP;
+    if (flow->mode == FLOW_UNREAD)
+        go_hunting(flow);
+    progress->whole_head =
+        flow->mode == FLOW_HUNTING || (flow->read_seq == progress->start && !flow->reader.skip &&
+                                       !flow->hold && http_at_boundary(&flow->reader));
+    read_segment(skb, work, flow);
+    if (progress->halt == HALT_REFUSED)
+        refusal = settle_refusal(work, flow);
+    if (progress->window_open)
+        close_window(work, flow, flow->hold ? flow->held_seq : progress->window_seq);
+    unlock_flow(flow);
+    return act_on_reading(skb, work, flow, refusal);
+}
+
+/* Whether the packet's numbers are ones that only the real client could know. */
+INLINE bool is_genuine(const struct packet *packet, const struct flow *flow, u32 seq, u32 ack)
+{
+    return packet->flags & TCP_ACK && !seq_before(flow->sent_seq, ack) &&
+           !seq_before(ack, flow->client_ack - OLDEST_ACK) &&
+           seq - flow->acked_seq + FARTHEST_SEQ < 2 * FARTHEST_SEQ;
+}
+
+/* Notes what the packet acknowledges, and gets ready to read it. Returns if it is genuine. */
+STAGE int begin_inbound(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
+{
+    if (!work || !flow)
+        return false;
+    const struct packet *packet = &work->packet;
+    const struct config *config = config_of(work);
+    struct splice *splice = &flow->splice;
+    struct cpu *cpu = cpu_of(work);
+    u32 seq = packet->seq - splice->swallowed;
+    u32 ack = flow->identity.spliced ? ack_for_server(splice, packet->ack) : packet->ack;
+
+    work->progress = (struct progress){seq, seq + packet->payload_size, .wire_size = skb->gso_size,
+                                       .ack_is_news = seq_before(flow->client_ack, ack)};
+    if (!config || !cpu)
+        return false;
+    u8 flags = service_at(config, packet->service)->flags;
+
+    if (!(flags & SERVICE_READ) && flow->mode != FLOW_OPAQUE)
+        flow->mode = FLOW_UNREAD;
+    work->progress.is_read = flags & SERVICE_READ && packet->payload_size;
+    if (!is_genuine(packet, flow, seq, ack))
+        return false;
+    flow->seen_at = coarse_now(cpu);
+    if (work->progress.ack_is_news)
+        flow->client_ack = ack;
+    if (splice->unacknowledged && !seq_before(packet->ack, splice->server_seq + splice->injected))
+        splice->unacknowledged = false;
+    if (!work->progress.is_read)
+        return true;
+    work->progress.standing = standing_of(work, config, &packet->ends.client);
+    work->progress.can_wait = flags & SERVICE_QUEUES && reaches_agent(skb, LISTENER_PLAIN);
+    return true;
+}
+
+/* Returns the hook's verdict. */
+STAGE int follow_inbound(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
+{
+    if (!work || !flow)
+        return TC_PASS;
+    const struct packet *packet = &work->packet;
+    const struct progress *progress = &work->progress;
+    bool genuine = begin_inbound(skb, work, flow);
+    int verdict;
+
+    if (UNLIKELY(packet->flags & TCP_RST)) {
+        verdict = pass_shifted(skb, work, flow);
+        if (progress->start == flow->acked_seq || progress->start == flow->client_end)
+            end_flow(flow, packet->key);
+        return verdict;
+    }
+    if (UNLIKELY(!genuine))
+        return progress->is_read ? TC_DROP : pass_shifted(skb, work, flow);
+    if (flow->identity.spliced && packet_end(packet) != packet->seq) {
+        if (seq_before(progress->start, flow->acked_seq) &&
+            flow->acked_seq == flow->splice.client_seq)
+            return repeat_splice(skb, work, flow);
+        /* The server's answer to this would acknowledge the swallowed request too. */
+        if (flow->splice.unacknowledged)
+            return tally(work, TALLY_WITHHELD), TC_DROP;
+    }
+    if (progress->is_read) {
+        verdict = inspect_payload(skb, work, flow);
+        if (verdict != PAYLOAD_PASSES)
+            return verdict;
+    }
+    u32 end = packet_end(packet) - flow->splice.swallowed;
+
+    if (seq_before(flow->client_end, end))
+        flow->client_end = end;
+    verdict = pass_shifted(skb, work, flow);
+    if (UNLIKELY(packet->flags & TCP_FIN)) {
+        flow->client_closed = true;
+        end_flow_if_closed(flow, packet);
+    }
+    return verdict;
+}

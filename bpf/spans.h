@@ -1,0 +1,141 @@
+/*
+ * Makes sure that the stack gets the bytes that the reader read.
+ *
+ * The stack may discard a segment after we have read it, and the client could then send other
+ * bytes in its place. So each piece that was read leaves a digest until the server acknowledges
+ * it, and a retransmission must match. Pieces end where the client's segments did.
+ */
+#pragma once
+
+#include "packet.h"
+#include "window.h"
+
+#define DIGEST_BLOCK 64
+#define MAX_UNVERIFIABLE 4
+
+/* NH, from UMAC: two texts collide under a random key with a chance of 2^-32. */
+INLINE u64 digest_word(u64 word, const u32 *key)
+{
+    return (u64)((u32)word + key[0]) * ((u32)(word >> 32) + key[1]);
+}
+
+/* The digest of `size` bytes of the window, from `from`. */
+STAGE u32 digest_window(const struct http_window *window, u32 from, u32 size)
+{
+    const struct control *control = the_control();
+    u64 sum = 0;
+    u32 at = 0;
+
+    if (!window || !control)
+        return 0;
+#pragma nounroll
+    for (; at < HTTP_WINDOW_SIZE && at + DIGEST_BLOCK <= size; at += DIGEST_BLOCK) {
+        u64 start = opaque(from + at);
+
+        if (start > HTTP_WINDOW_SIZE - DIGEST_BLOCK)
+            break;
+#pragma unroll
+        for (u32 i = 0; i < DIGEST_BLOCK; i += 8)
+            sum += digest_word(*(const u64 *)&window->bytes[start + i],
+                               &control->span_key[(at + i) / 4]);
+    }
+    at = size & ~(DIGEST_BLOCK - 1);
+#pragma nounroll
+    for (u32 i = 0; i < DIGEST_BLOCK && at + i < size; i += 8) {
+        u64 word = *(const u64 *)&window->bytes[within(from + at + i, HTTP_WINDOW_SIZE)];
+        u32 left = size - at - i;
+
+        if (left < 8)
+            word &= (1ULL << 8 * left) - 1;
+        sum += digest_word(word, &control->span_key[2 * within((at + i) / 8, SPAN_KEY_WORDS / 2)]);
+    }
+    return hash_mix(sum);
+}
+
+INLINE struct span *span_at(struct flow *flow, u32 index)
+{
+    return &flow->spans[within(index, MAX_SPANS)];
+}
+
+INLINE u32 spans_in_use(const struct flow *flow)
+{
+    return flow->next_span - flow->first_span;
+}
+
+/* Records the part of the window from `start` to `end`, as sequence numbers. */
+INLINE void add_span(struct workspace *work, struct flow *flow, u32 start, u32 end)
+{
+    if (start == end)
+        return;
+    u32 digest = digest_window(&work->window, start - work->progress.window_seq, end - start);
+
+    *span_at(flow, flow->next_span++) = (struct span){start, end, digest};
+}
+
+INLINE void halt_reading(struct progress *progress, enum halt why, u32 passable_end)
+{
+    progress->halt = why;
+    progress->passable_end = passable_end;
+}
+
+/* Returns true when no later span need be looked at. */
+STAGE int check_span(struct __sk_buff *skb, struct workspace *work, struct flow *flow, u32 index)
+{
+    if (!work || !flow)
+        return true;
+    struct progress *progress = &work->progress;
+    const struct span *span = span_at(flow, index);
+    u32 acked = LOAD_ONCE(flow->acked_seq);
+    u32 size = span->end - span->start;
+
+    if (!seq_before(acked, span->end)) {
+        flow->first_span = index + 1;
+        flow->unverifiable = 0;
+        return false;
+    }
+    if (!seq_before(span->start, progress->end))
+        return true;
+    if (!seq_before(progress->start, span->end))
+        return false;
+    if (seq_before(span->start, progress->start) || seq_before(progress->end, span->end)) {
+        /* It covers only part of the span. The client will cut its next try differently, or not. */
+        bool blocks_all = !seq_before(acked, progress->start) && !seq_before(acked, span->start);
+
+        flow->unverifiable += blocks_all;
+        halt_reading(progress, flow->unverifiable > MAX_UNVERIFIABLE ? HALT_ABORT : HALT_WITHHOLD,
+                     span->start);
+        return true;
+    }
+    if (load_window(skb, work, span->start - progress->start, size) == size &&
+        digest_window(&work->window, 0, size) == span->digest)
+        return false;
+    halt_reading(progress, HALT_ABORT, progress->start);
+    return true;
+}
+
+struct reading_context {
+    struct __sk_buff *skb;
+    struct workspace *work;
+    struct flow *flow;
+    u64 first_span;
+};
+
+static long check_next_span(u32 i, struct reading_context *context)
+{
+    return check_span(context->skb, context->work, context->flow, context->first_span + i) != 0;
+}
+
+/* Forgets the spans that the server has, and holds the segment to the rest. */
+INLINE void check_spans(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
+{
+    struct reading_context context = {skb, work, flow, flow->first_span};
+
+    if (!spans_in_use(flow))
+        return;
+    if (LIKELY(!seq_before(flow->acked_seq, span_at(flow, flow->next_span - 1)->end))) {
+        flow->first_span = flow->next_span;
+        flow->unverifiable = 0;
+        return;
+    }
+    bpf_loop(smaller(spans_in_use(flow), MAX_SPANS), check_next_span, &context, 0);
+}

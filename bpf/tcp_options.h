@@ -1,0 +1,82 @@
+/* Finds the TCP options that we read or rewrite. */
+#pragma once
+
+#include "packet.h"
+
+enum {
+    OPTION_END = 0,
+    OPTION_PAD = 1,
+    OPTION_MSS = 2,
+    OPTION_WINDOW_SCALE = 3,
+    OPTION_SACK = 5,
+    OPTION_TIMESTAMPS = 8,
+};
+
+#define TIMESTAMPS_OPENING (OPTION_PAD << 24 | OPTION_PAD << 16 | OPTION_TIMESTAMPS << 8 | 10)
+#define TIMESTAMPS_SIZE 12
+#define MSS_OPENING ((OPTION_MSS << 8 | 4) << 16)
+#define DEFAULT_MSS 536
+#define SAFE_MSS 1220 /* fits the least MTU that IPv6 allows */
+
+INLINE u32 option_word(const struct tcp_options *options, u32 at)
+{
+    return bpf_ntohl(*(const __be32 *)&options->bytes[within(at, 64)]);
+}
+
+static long read_option(u32 i, struct tcp_options **context)
+{
+    struct tcp_options *options = *context;
+    u32 at = options->at;
+    u8 kind = options->bytes[within(at, 64)];
+    u8 size = options->bytes[within(at + 1, 64)];
+
+    (void)i;
+    if (at >= options->size || kind == OPTION_END)
+        return true;
+    if (kind == OPTION_PAD)
+        size = 1;
+    else if (size < 2 || at + size > options->size)
+        return true;
+    if (kind == OPTION_MSS && size == 4)
+        options->mss = at + 1;
+    else if (kind == OPTION_WINDOW_SCALE && size == 3)
+        options->window_scale = at + 1;
+    else if (kind == OPTION_TIMESTAMPS && size == 10)
+        options->timestamps = at + 1;
+    else if (kind == OPTION_SACK)
+        options->sack = at + 1;
+    options->at = at + size;
+    return false;
+}
+
+STAGE int read_tcp_options(struct __sk_buff *skb, struct workspace *work)
+{
+    if (!work)
+        return 0;
+    const struct packet *packet = &work->packet;
+    struct tcp_options *options = &work->options;
+    u32 start = packet->transport + sizeof(struct tcp_header);
+    u64 size = opaque(packet->payload - start);
+
+    options->mss = options->window_scale = options->timestamps = options->sack = 0;
+    options->face_client = packet->faces_client;
+    if (size < 4 || size > TCP_OPTIONS_MAX || bpf_skb_load_bytes(skb, start, options->bytes, size))
+        return 0;
+    options->size = size;
+    options->at = 0;
+    if (size == TIMESTAMPS_SIZE && option_word(options, 0) == TIMESTAMPS_OPENING)
+        options->timestamps = 3;
+    else
+        bpf_loop(TCP_OPTIONS_MAX, read_option, &options, 0);
+    return 0;
+}
+
+INLINE u16 option_mss(const struct tcp_options *options)
+{
+    return options->mss ? option_word(options, options->mss - 1) : DEFAULT_MSS;
+}
+
+INLINE u8 option_window_scale(const struct tcp_options *options)
+{
+    return options->window_scale ? options->bytes[within(options->window_scale + 1, 64)] & 15 : 0;
+}

@@ -1,0 +1,147 @@
+/* How a stage finds the state of the run that it is part of. */
+#pragma once
+
+#include "maps.h"
+
+/* Clang 14 builds a compound literal on the stack first, and 512 bytes serve eight calls. */
+#define ZERO(record) __builtin_memset(&(record), 0, sizeof(record))
+
+/* Array lookups are inlined by the kernel, and those with these keys never fail. */
+
+INLINE struct control *the_control(void)
+{
+    u32 zero = 0;
+
+    return bpf_map_lookup_elem(&control, &zero);
+}
+
+INLINE struct sightings *the_sightings(void)
+{
+    u32 zero = 0;
+
+    return bpf_map_lookup_elem(&sightings, &zero);
+}
+
+INLINE const struct config *config_of(const struct workspace *work)
+{
+    u32 index = work->generation & 1;
+
+    return bpf_map_lookup_elem(&configs, &index);
+}
+
+INLINE struct cpu *cpu_of(const struct workspace *work)
+{
+    u32 index = work->cpu;
+
+    return bpf_map_lookup_elem(&cpus, &index);
+}
+
+/* The generation is read once, so a run sees one config from start to end. */
+INLINE struct workspace *begin_run_as(u32 index, const struct control *control)
+{
+    struct workspace *work = bpf_map_lookup_elem(&workspaces, &(u32){index});
+
+    if (work) {
+        work->cpu = index;
+        work->generation = LOAD_ONCE(control->generation);
+    }
+    return work;
+}
+
+/* Network hooks run with bottom halves off, so nothing else uses this CPU's workspace. */
+INLINE struct workspace *begin_run(const struct control *control)
+{
+    return begin_run_as(DECISION_CALLERS + bpf_get_smp_processor_id(), control);
+}
+
+/*
+ * Linux 6.1 takes keys and values only from the stack or a map, and does not know that a stage's
+ * arguments point into one. So keys go by value, and values through a fresh lookup.
+ */
+
+INLINE void *table_find(void *table, u64 key)
+{
+    return bpf_map_lookup_elem(table, &key);
+}
+
+INLINE long table_remove(void *table, u64 key)
+{
+    return bpf_map_delete_elem(table, &key);
+}
+
+/* `value` is a member of `work`. */
+INLINE long table_put(void *table, u64 key, const struct workspace *work, const void *value,
+                      u64 flags)
+{
+    const void *same = bpf_map_lookup_elem(&workspaces, &(u32){work->cpu});
+
+    return same ? bpf_map_update_elem(table, &key, same + (value - (const void *)work), flags) : -1;
+}
+
+/* From 1 to `most`, a power of two. Linux 6.1 learns nothing of a size from its not being 0. */
+INLINE u64 size_within(u64 size, u64 most)
+{
+    return within(size - 1, most) + 1;
+}
+
+INLINE const struct service *service_at(const struct config *config, u32 index)
+{
+    return &config->services[within(index, MAX_SERVICES)];
+}
+
+INLINE const struct quota *quota_at(const struct config *config, u32 index)
+{
+    return &config->quotas[within(index, MAX_QUOTAS)];
+}
+
+INLINE const struct rule *rule_at(const struct config *config, u32 slot)
+{
+    return &config->rules[within(slot, MAX_RULES)];
+}
+
+INLINE bool service_has_stage(const struct service *service, enum stage stage)
+{
+    return service->stage_start[stage] != service->stage_start[stage + 1];
+}
+
+INLINE void tally(const struct workspace *work, enum tally what)
+{
+    struct cpu *cpu = cpu_of(work);
+
+    if (cpu)
+        cpu->tallies[what]++;
+}
+
+/* Up to a tick behind the true time, at a seventh of the cost. */
+INLINE u64 coarse_now(struct cpu *cpu)
+{
+    u64 jiffies = bpf_jiffies64();
+
+    if (UNLIKELY(jiffies != cpu->clock_jiffies)) {
+        cpu->clock_jiffies = jiffies;
+        cpu->clock_ns = bpf_ktime_get_ns();
+    }
+    return cpu->clock_ns;
+}
+
+INLINE u32 coarse_seconds(struct cpu *cpu)
+{
+    return coarse_now(cpu) / NS_PER_SECOND;
+}
+
+/* Guards our own resources. CPUs may race on a budget, which then yields a little more. */
+INLINE bool spend_budget(u64 *whole_at, u64 now, u32 per_second, u32 burst)
+{
+    u64 interval = NS_PER_SECOND / per_second;
+    u64 next = larger(*whole_at, now) + interval;
+
+    if (next - now > burst * interval)
+        return false;
+    *whole_at = next;
+    return true;
+}
+
+INLINE void refund_budget(u64 *whole_at, u32 per_second)
+{
+    *whole_at -= smaller(*whole_at, NS_PER_SECOND / per_second);
+}
