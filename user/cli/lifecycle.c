@@ -27,11 +27,13 @@ static int load_usual_rules(const struct invocation *invocation, const struct li
 
     const char *file = live && live->path ? live->path : DEFAULT_RULES_FILE;
 
-    if (access(file, F_OK) && errno == ENOENT)
-        return report_error(EINVAL,
-                            "there is no %s: name a file with -c, or give a rule, as in 'xdp429 "
-                            "run eth0 --port 80 --limit 100/min'",
-                            file);
+    if (access(file, F_OK) && errno == ENOENT) {
+        report_error(EINVAL,
+                     "there is no %s: name a file with -c, or give a rule, as in 'xdp429 "
+                     "run eth0 --port 80 --limit 100/min'",
+                     file);
+        return -ENOENT;
+    }
     return source_load(invocation, file, source);
 }
 

@@ -85,6 +85,11 @@ static bool starts_with_three_digits(const char *text)
     return strspn(text, "0123456789") == 3;
 }
 
+static bool separates_thousands(const char *at)
+{
+    return *at && strchr(",_' ", *at) && starts_with_three_digits(at + 1);
+}
+
 /* Refuses 1.000, which is one in some countries and a thousand in others. */
 static bool scan_decimal(const char **cursor, struct decimal *number)
 {
@@ -100,13 +105,11 @@ static bool scan_decimal(const char **cursor, struct decimal *number)
             number->scale *= in_fraction ? 10 : 1;
             if (number->digits > AMOUNT_MAX || number->scale > AMOUNT_MAX)
                 return false;
-        } else if (in_fraction || !*at) {
-            break;
-        } else if (*at == '.' && is_digit(at[1])) {
+        } else if (!in_fraction && *at == '.' && is_digit(at[1])) {
             if (number->digits && starts_with_three_digits(at + 1))
                 return false;
             in_fraction = true;
-        } else if (!strchr(",_' ", *at) || !number->digits || !starts_with_three_digits(at + 1)) {
+        } else if (in_fraction || !number->digits || !separates_thousands(at)) {
             break;
         }
     }

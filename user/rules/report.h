@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, format_index + 1)))
+#define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 
 /*
  * Each writes one line to standard error. Control characters and broken UTF-8 are escaped, so

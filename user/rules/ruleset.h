@@ -16,16 +16,16 @@ struct ruleset *ruleset_new(void);
 void ruleset_free(struct ruleset **ruleset);
 
 /* Parses and validates a file, and reads the lists that it names. */
-int ruleset_load(const char *path, struct ruleset **ruleset);
+int ruleset_load(const char *path, struct ruleset **result);
 
 /* Only parses it, for a caller that has changes to make first: see rules/section.h. */
-int ruleset_read(const char *path, struct ruleset **ruleset);
+int ruleset_read(const char *path, struct ruleset **result);
 
 /* Fills in the defaults, and refuses what cannot work. It opens no file. */
 int ruleset_validate(struct ruleset *ruleset);
 
 /* Parses and validates text, such as ruleset_print made. It opens no file. */
-int ruleset_parse(const char *text, size_t size, struct ruleset **ruleset);
+int ruleset_parse(const char *text, size_t size, struct ruleset **result);
 
 /* Fills `read` in each client_list from its `files`. */
 int ruleset_read_lists(struct ruleset *ruleset);
