@@ -164,7 +164,7 @@ def test_forged_sources_free_no_offender_and_keep_out_no_newcomer(net, limiter, 
     wire.send(honest, honest, honest)
     arrived = sink.take(8)
     assert [arrived.count(b"%d" % n) for n in (1, 2, 3)] == [5, 0, 3]
-    assert limiter.metrics().total("xdp429_buckets_created_total") > 2048
+    assert limiter.metrics().total("xdp429_bucket_inserts_total") > 2048
 
 
 def test_prometheus_scrapes_the_decisions(net, nginx, limiter, folder):

@@ -198,7 +198,7 @@ def test_each_cleartext_http2_stream_is_charged_to_every_rule(net, limiter, fold
     with pytest.raises(ConnectionResetError):
         read_http2_response(connection)
     assert len(nginx.requests()) == 3
-    assert limiter.metrics().total("xdp429_http2_connections_total") == 1
+    assert limiter.metrics().total("xdp429_unread_connections_total", reason="http2") == 1
     assert "HTTP/2" in limiter.command("status").stdout
 
 
@@ -227,7 +227,7 @@ def test_another_protocol_on_an_http_port_is_one_request(net, limiter):
             accepted.send(b"\x17")
             assert connection.read(1) == b"\x17"
     assert limiter.decisions() == {"pass": 1}
-    assert limiter.metrics().total("xdp429_not_http_connections_total") == 1
+    assert limiter.metrics().total("xdp429_unread_connections_total", reason="not_http") == 1
 
     connection = net.connect()
     connection.send(tls_hello)

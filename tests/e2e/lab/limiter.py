@@ -31,6 +31,7 @@ class Limiter:
         self.mode = mode
         self.interfaces = interfaces
         self.instance = f"test-{secrets.token_hex(4)}"
+        self.pins = pathlib.Path("/sys/fs/bpf/xdp429", self.instance)
         self.file = folder / "xdp429.conf"
         self.process = None
         self.environment = {name: value for name, value in os.environ.items()
