@@ -66,7 +66,7 @@ def test_the_manual_has_every_command_and_flag():
     ("ban 192.0.2.1 --for 0", "the least is 1s"),
 ])
 def test_bad_usage_gets_one_line_and_status_2(line, message):
-    result = xdp429(*line.split(), "--instance", "never-attached")
+    result = xdp429("--instance", "never-attached", *line.split())
     assert_fails(result, 2, message)
     assert result.stderr.count("\n") == 1 and not result.stdout
 
@@ -112,7 +112,7 @@ def test_check_points_out_the_rules_that_cannot_see_past_a_proxy(folder):
 def test_check_refuses_what_the_datapath_has_no_room_for(folder):
     (folder / "rules.conf").write_text("".join(
         f"[rule r{n}]\nport = 80\ncount = open-connections\nlimit = 9\n" for n in range(5)))
-    assert_fails(xdp429("check", "-c", folder / "rules.conf"), 2, "80")
+    assert_fails(xdp429("check", "-c", folder / "rules.conf"), 2, "more than 4 rules")
 
 
 def test_set_and_unset_last_until_a_reload_which_keeps_bans(net, limiter):
@@ -162,7 +162,7 @@ def test_the_printed_rules_load_back_from_anywhere(limiter, folder):
     assert_fails(limiter.command("reload", check=False), 1, "no file was ever loaded")
     printed = limiter.command("rules").stdout
 
-    limiter.command("attach", cwd="/")
+    limiter.command("attach eth0", cwd="/")
     assert limiter.command("rules").stdout == printed
     limiter.file.write_text(printed)
     limiter.command("reload -c", limiter.file.name, cwd=limiter.folder)

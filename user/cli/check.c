@@ -79,7 +79,7 @@ static enum exit_status check_as_json(const struct invocation *invocation, struc
 
     report_to(stream);
 
-    int error = source_load(invocation, source_file(invocation), source);
+    int error = source_load(invocation, NULL, source);
 
     report_to(NULL);
     fclose(stream);
@@ -99,7 +99,7 @@ enum exit_status command_check(const struct invocation *invocation)
 
     if (invocation->flags[FLAG_JSON])
         return check_as_json(invocation, &source);
-    if (source_load(invocation, source_file(invocation), &source))
+    if (source_load(invocation, NULL, &source))
         return EXIT_BAD_INPUT;
     print_as_text(source.ruleset);
     return EXIT_DONE;

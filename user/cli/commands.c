@@ -6,9 +6,9 @@
 #define ATTACHES (BIT(FLAG_CONFIG) | BIT(FLAG_WAIT) | GUARDED)
 #define SETTINGS_AND_RULE (BIT(SECTION_GLOBAL) | BIT(SECTION_RULE))
 
-#define ABOUT_SOURCES                                                                           \
-    "With interfaces or a rule's flags, and no -c, no file is read: the flags make one rule,\n" \
-    "named 'default'. With -c, flags override the file's [global] keys.\n"
+#define ABOUT_SOURCES                                                                  \
+    "With a rule's flags and no -c, no file is read: the flags make one rule, named\n" \
+    "'default'. Interfaces and other flags override a file's [global] keys.\n"
 
 #define ABOUT_CLIENTS                                                                    \
     "CLIENT is an address, a prefix, a key's digest (key:...), or - for key values on\n" \
@@ -24,7 +24,7 @@ const struct command commands[] = {
      "  xdp429 run eth0 --port 80 --limit 100/min\n"},
     {"attach", "[INTERFACE...]", "put the limits in force, or upgrade them in place",
      command_attach, 0, MANY, ATTACHES, SETTINGS_AND_RULE,
-     ABOUT_SOURCES "With no arguments, an attached instance keeps its file, or else its rules.\n"},
+     ABOUT_SOURCES "With neither, an attached instance keeps its file, or else its rules.\n"},
     {"agent", "", "serve the responder, metrics and decisions of what is attached",
      command_agent, 0, 0, 0, 0, "Stopping it leaves the limits in force.\n"},
     {"detach", "", "lift all limits",

@@ -2,40 +2,12 @@
 #include "datapath/lifecycle.h"
 
 #include <signal.h>
-#include <unistd.h>
 
 #include "agent/agent.h"
 #include "cli/saved_plans.h"
 #include "cli/source.h"
 #include "cli/ssh_guard.h"
 #include "datapath/status.h"
-
-static bool names_its_rules(const struct invocation *invocation)
-{
-    return invocation->flags[FLAG_CONFIG] || source_is_flags(invocation);
-}
-
-/* Given nothing, an attached instance keeps the source of its rules. */
-static int load_usual_rules(const struct invocation *invocation, const struct live_rules *live,
-                            struct source *source)
-{
-    if (live && !live->path && !invocation->key_count) {
-        int error = ruleset_parse(live->text, strlen(live->text), &source->ruleset);
-
-        return error ? error : ruleset_read_lists(source->ruleset);
-    }
-
-    const char *file = live && live->path ? live->path : DEFAULT_RULES_FILE;
-
-    if (access(file, F_OK) && errno == ENOENT) {
-        report_error(EINVAL,
-                     "there is no %s: name a file with -c, or give a rule, as in 'xdp429 "
-                     "run eth0 --port 80 --limit 100/min'",
-                     file);
-        return -ENOENT;
-    }
-    return source_load(invocation, file, source);
-}
 
 /* What `attach` and `reload` share, between loading the rules and putting them in force. */
 static enum exit_status prepare(const struct invocation *invocation, struct instance *instance,
@@ -101,7 +73,7 @@ static enum exit_status attach(const struct invocation *invocation, bool to_serv
     AUTO_SOURCE struct source source = {0};
 
     /* Before the lock: a long list should not hold up a ban, and a bad file needs no root. */
-    if (names_its_rules(invocation) && source_load(invocation, source_file(invocation), &source))
+    if (source_is_named(invocation) && source_load(invocation, NULL, &source))
         return EXIT_BAD_INPUT;
     if (instance_open(invocation->instance, INSTANCE_ATTACH, &attachment->instance))
         return EXIT_FAILED;
@@ -115,7 +87,7 @@ static enum exit_status attach(const struct invocation *invocation, bool to_serv
                                 "reload', or start another with --instance NAME"));
     if (attachment->was_attached && live_rules_read(instance, &live))
         return EXIT_FAILED;
-    if (!source.ruleset && load_usual_rules(invocation, live, &source))
+    if (!source.ruleset && source_load(invocation, live, &source))
         return EXIT_BAD_INPUT;
 
     enum exit_status status = prepare(invocation, instance, live, source.ruleset);
@@ -216,7 +188,8 @@ enum exit_status command_reload(const struct invocation *invocation)
 
     if (!file && find_last_file(invocation->instance, &last_file))
         return EXIT_FAILED;
-    if (source_load(invocation, file ? file : last_file, &source) || check_not_empty(&source)) {
+    if (source_load_file(invocation, file ? file : last_file, &source) ||
+        check_not_empty(&source)) {
         report_note("nothing was changed");
         return EXIT_BAD_INPUT;
     }

@@ -15,26 +15,9 @@ void source_free(struct source *source)
     free(source->path);
 }
 
-static bool gives_interfaces(const struct invocation *invocation)
+bool source_is_named(const struct invocation *invocation)
 {
-    for (size_t i = 0; i < invocation->key_count; i++)
-        if (invocation->keys[i].key->type == &interfaces_type)
-            return true;
-    return false;
-}
-
-bool source_is_flags(const struct invocation *invocation)
-{
-    return !invocation->flags[FLAG_CONFIG] &&
-           (invocation->operand_count || gives_interfaces(invocation) ||
-            arguments_have_keys(invocation, SECTION_RULE));
-}
-
-const char *source_file(const struct invocation *invocation)
-{
-    if (source_is_flags(invocation))
-        return NULL;
-    return invocation->flags[FLAG_CONFIG] ? invocation->flags[FLAG_CONFIG] : DEFAULT_RULES_FILE;
+    return invocation->flags[FLAG_CONFIG] || arguments_have_keys(invocation, SECTION_RULE);
 }
 
 static int apply_arguments(const struct invocation *invocation, struct ruleset *ruleset)
@@ -78,25 +61,46 @@ int source_check_certificates(const struct ruleset *ruleset, const struct rule_s
     return 0;
 }
 
-int source_load(const struct invocation *invocation, const char *file, struct source *source)
+static int finish_loading(const struct invocation *invocation, struct ruleset *ruleset)
 {
-    AUTO_FREE char *directory = getcwd(NULL, 0);
-
-    if (!file)
-        source->ruleset = ruleset_new();
-    else if (ruleset_read(file, &source->ruleset))
-        return -EINVAL;
-    if (file)
-        source->path = absolute_path(directory ? directory : "/", file);
-
-    struct ruleset *ruleset = source->ruleset;
-
     if (apply_arguments(invocation, ruleset) || source_vet(ruleset) || ruleset_read_lists(ruleset))
         return -EINVAL;
     for (size_t i = 0; i < ruleset->rule_count; i++)
         if (source_check_certificates(ruleset, &ruleset->rules[i]))
             return -EINVAL;
     return 0;
+}
+
+int source_load_file(const struct invocation *invocation, const char *file, struct source *source)
+{
+    AUTO_FREE char *directory = getcwd(NULL, 0);
+
+    source->path = absolute_path(directory ? directory : "/", file);
+    return ruleset_read(file, &source->ruleset) ? -EINVAL
+                                                : finish_loading(invocation, source->ruleset);
+}
+
+int source_load(const struct invocation *invocation, const struct live_rules *live,
+                struct source *source)
+{
+    bool is_named = source_is_named(invocation);
+    const char *file = invocation->flags[FLAG_CONFIG];
+
+    if (!is_named && live)
+        file = live->path;
+    else if (!is_named && (!access(DEFAULT_RULES_FILE, F_OK) || errno != ENOENT))
+        file = DEFAULT_RULES_FILE;
+    if (file)
+        return source_load_file(invocation, file, source);
+    if (!live && !invocation->operand_count && !invocation->key_count)
+        return report_error(ENOENT, "there is no " DEFAULT_RULES_FILE
+                                    ": name a file with -c, or give a rule, as in 'xdp429 run eth0 "
+                                    "--port 80 --limit 100/min'");
+    if (is_named || !live)
+        source->ruleset = ruleset_new();
+    else if (ruleset_parse(live->text, strlen(live->text), &source->ruleset))
+        return -EINVAL;
+    return finish_loading(invocation, source->ruleset);
 }
 
 void source_keep_interfaces(struct ruleset *ruleset, const struct live_rules *live)

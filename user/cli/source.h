@@ -14,14 +14,19 @@ struct source {
 
 void source_free(struct source *source);
 
-/* Whether the arguments stand in for a file. */
-bool source_is_flags(const struct invocation *invocation);
+/* Whether -c or a rule's flags say where the rules come from. */
+bool source_is_named(const struct invocation *invocation);
 
-/* The file of -c or the default one; NULL if the arguments stand in for it. */
-const char *source_file(const struct invocation *invocation);
+/*
+ * Loads the rules that the arguments name; failing that, those that `live` came from, if it is not
+ * NULL; failing that, the default file. Then applies the arguments, reads the lists, and vets it
+ * all.
+ */
+int source_load(const struct invocation *invocation, const struct live_rules *live,
+                struct source *source);
 
-/* Reads `file`, unless it is NULL, applies the arguments, reads the lists, and vets the result. */
-int source_load(const struct invocation *invocation, const char *file, struct source *source);
+/* The same for one file. */
+int source_load_file(const struct invocation *invocation, const char *file, struct source *source);
 
 /* Validates `ruleset`, and makes sure that the datapath has room for it. */
 int source_vet(struct ruleset *ruleset);
