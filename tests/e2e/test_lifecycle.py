@@ -13,7 +13,7 @@ import threading
 
 import pytest
 
-from lab.client import Connection
+from lab.client import Connection, request_bytes
 from lab.limiter import BINARY, Limiter
 from lab.network import SERVER_LINK, route_via
 from lab.variants import both_ways, each_family, each_mode
@@ -400,6 +400,47 @@ def test_what_commands_added_outlasts_a_detach(net, limiter):
 
     limiter.command("detach --forget")
     assert not saved.exists()
+
+
+def test_members_and_key_digests_outlast_a_detach(net, limiter, app):
+    rules = WEB_RULE + "key = header:X-Key\n[plan paid]\nrule = web\nlimit = 4/h\nmembers = filed\n"
+    limiter.attach(rules=rules)
+    limiter.command("join paid -", input="joined\n")
+    printed = limiter.command("rules").stdout
+    limiter.command("detach")
+    limiter.attach(rules=rules)
+    assert limiter.command("rules").stdout == printed
+    for key, admitted in (("filed", 4), ("joined", 4), ("stranger", 3)):
+        assert net.statuses(admitted + 1, headers={"X-Key": key}) == [200] * admitted + [429]
+    for path in (limiter.folder / "state" / limiter.instance).iterdir():
+        assert b"joined" not in path.read_bytes()
+
+
+def test_unban_lifts_an_automatic_ban_by_address_or_by_prefix(net, limiter, app):
+    limiter.attach(rules="[rule web]\nport = 80\nlimit = 1/h\nban-after = 1/h\nban-for = 1h\n")
+    for client, name in ((1, net.address(1)), (2, "198.51.100.0/25")):
+        with net.connect(client=client) as connection:
+            assert connection.statuses(2) == [200, 429]
+            connection.send(request_bytes())
+            wait_until(lambda: net.address(client) in limiter.command("lists").stdout, "a ban")
+            assert net.is_dropped(client=client)
+            limiter.command("reset", name)
+            limiter.command("unban", name)
+            assert net.address(client) not in limiter.command("lists").stdout
+            net.connect(client=client).close()
+
+
+def test_a_saved_ban_cannot_lock_out_the_operator(net, limiter):
+    ssh = {"SSH_CONNECTION": f"{net.address(2)} 50000 {net.server_address} 22"}
+    limiter.attach(rules=CLOSED_RULE)
+    limiter.command("allow", net.address(2))
+    limiter.command("ban 198.51.100.0/25", env=ssh)
+    assert "--force" in limiter.command("unallow", net.address(2), env=ssh, check=False).stderr
+    assert arrives(net, OPEN, client=2)
+    limiter.command("unallow --force", net.address(2), env=ssh)
+    limiter.command("detach")
+    assert "--force" in limiter.command("attach -c", limiter.file, env=ssh, check=False).stderr
+    assert not pins(limiter).exists()
 
 
 def test_a_damaged_saved_file_is_kept_and_stops_nothing(net, limiter):

@@ -49,14 +49,14 @@ enum instance_use {
 #define AUTO_INSTANCE CLEANUP(instance_close)
 
 /* -ENOENT when nothing is attached under this name. */
-int instance_open(const char *name, enum instance_use use, struct instance **instance);
-void instance_close(struct instance **instance);
+int instance_open(const char *name, enum instance_use use, struct instance **opened);
+void instance_close(struct instance **handle);
 
 /*
  * For instance_attach, like INSTANCE_ATTACH. This instance has no name on the system, saves nothing
  * and vanishes with its handle. Give it rules that name no interface, and test-run its programs.
  */
-int instance_open_private(struct instance **instance);
+int instance_open_private(struct instance **opened);
 
 /* Waits for other commands. Returns -ENOENT, unreported, if one of them detached the instance. */
 int instance_lock(struct instance *instance);

@@ -28,7 +28,7 @@ struct live_rules {
 #define AUTO_LIVE_RULES CLEANUP(live_rules_free)
 
 int live_rules_read(const struct instance *instance, struct live_rules **live);
-void live_rules_free(struct live_rules **live);
+void live_rules_free(struct live_rules **handle);
 
 /*
  * Replaces `*live`, which may be NULL, if the rules have changed, and then returns 1. While nothing

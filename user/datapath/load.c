@@ -9,9 +9,9 @@
 
 #define OLDEST_KERNEL "6.1"
 
-static void destroy_skeleton(struct xdp429_bpf **skeleton)
+static void close_object(struct bpf_object **object)
 {
-    xdp429_bpf__destroy(*skeleton);
+    bpf_object__close(*object);
 }
 
 static int check_table_size(const struct instance *instance, const char *map, const char *key,
@@ -36,14 +36,23 @@ int check_table_sizes(const struct instance *instance, const struct settings *se
     return error;
 }
 
-static void size_maps(struct xdp429_bpf *skeleton, const struct instance *instance,
+static void size_maps(struct bpf_object *object, const struct instance *instance,
                       const struct settings *settings)
 {
-    bpf_map__set_max_entries(skeleton->maps.cpus, instance->cpu_count + DECISION_CALLERS);
-    bpf_map__set_max_entries(skeleton->maps.workspaces, instance->cpu_count + DECISION_CALLERS);
-    bpf_map__set_max_entries(skeleton->maps.unproven_buckets, settings->max_clients);
-    bpf_map__set_max_entries(skeleton->maps.proven_buckets, settings->max_clients);
-    bpf_map__set_max_entries(skeleton->maps.flows, settings->max_connections);
+    const struct {
+        const char *map;
+        u32 entries;
+    } sizes[] = {
+        {"cpus", instance->cpu_count + DECISION_CALLERS},
+        {"workspaces", instance->cpu_count + DECISION_CALLERS},
+        {"unproven_buckets", settings->max_clients},
+        {"proven_buckets", settings->max_clients},
+        {"flows", settings->max_connections},
+    };
+
+    for (size_t i = 0; i < LENGTH_OF(sizes); i++)
+        bpf_map__set_max_entries(bpf_object__find_map_by_name(object, sizes[i].map),
+                                 sizes[i].entries);
 }
 
 static bool fits(const struct bpf_map *map, int pinned)
@@ -131,21 +140,25 @@ static int keep_programs(struct bpf_object *object, struct pins *programs)
 
 int load_programs(struct instance *instance, const struct settings *settings, struct pins *programs)
 {
+    LIBBPF_OPTS(bpf_object_open_opts, options, .object_name = "xdp429");
+    size_t size;
+    const void *code = xdp429_bpf__elf_bytes(&size);
+
     kernel_message_listen();
 
-    CLEANUP(destroy_skeleton) struct xdp429_bpf *skeleton = xdp429_bpf__open();
+    CLEANUP(close_object) struct bpf_object *object = bpf_object__open_mem(code, size, &options);
 
-    if (!skeleton)
+    if (!object)
         return report_errno(errno, "cannot read the BPF code in this binary");
-    size_maps(skeleton, instance, settings);
+    size_maps(object, instance, settings);
 
-    int error = reuse_maps(skeleton->obj, instance);
+    int error = reuse_maps(object, instance);
 
     if (error)
         return error;
-    error = xdp429_bpf__load(skeleton);
+    error = bpf_object__load(object);
     if (error)
         return report_load_failure(error);
-    error = pin_new_maps(skeleton->obj, instance);
-    return error ? error : keep_programs(skeleton->obj, programs);
+    error = pin_new_maps(object, instance);
+    return error ? error : keep_programs(object, programs);
 }
