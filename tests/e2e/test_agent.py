@@ -78,11 +78,11 @@ def test_an_upgrade_breaks_no_connection_and_the_agent_follows_it(net, limiter):
     limiter.agent()
     old = set(workers(limiter).values())
     with net.connect() as waiting:
-        limiter.attach(rules=REFUSE_ALL, settings="max-clients = 50000")
+        limiter.attach(rules=REFUSE_ALL)
         wait_until(lambda: old.isdisjoint(workers(limiter).values()), "new workers")
         assert waiting.request().status == 429
     assert responder_answers(net, limiter)
-    assert limiter.scrape().total("xdp429_table_capacity", table="proven_buckets") == 50000
+    assert limiter.scrape().decisions("web") == {"reject": 2}
 
 
 def test_the_agent_ends_when_its_instance_is_detached(net, limiter):

@@ -1,8 +1,9 @@
 """The files in packaging/recipes, in real proxies that end TLS and HTTP/2."""
 
+import functools
 import json
 import os
-import subprocess
+import ssl
 import types
 
 import pytest
@@ -41,7 +42,7 @@ def start_caddy(net, folder, pair):
                 reverse_proxy 127.0.0.1:80
             }}
         }}""")
-    net.server.spawn("caddy", "run", cwd=folder, stderr=subprocess.DEVNULL,
+    net.server.spawn("caddy", "run", cwd=folder,
                      env={"HOME": str(folder), "PATH": os.environ["PATH"]})
     wait_until(lambda: all(f":{port:04X} " in net.server.proc("tcp") + net.server.proc("tcp6")
                            for port in (443, 9431)), "Caddy to listen")
@@ -50,9 +51,11 @@ def start_caddy(net, folder, pair):
 @pytest.fixture(params=[start_nginx, start_caddy], ids=["nginx", "caddy"])
 def fetch(request, net, app, folder):
     authority = Authority(folder)
-    request.param(net, folder, authority.issue())
+    start_proxy = functools.cache(lambda: request.param(net, folder, authority.issue()))
 
     def over_http2(path="/", *options):
+        # Only now, so that its first health check finds the agent.
+        start_proxy()
         result = net.curl("--http2", "--cacert", authority.file, "--resolve",
                           f"example.org:443:{net.server_address}", "--write-out",
                           "%{stderr}%{http_version} %{http_code} %{header_json}", *options,
@@ -109,7 +112,16 @@ def test_the_site_stays_open_while_the_agent_is_down(limiter, fetch):
     limiter.kill()
     assert fetch("/echo", "--data", "hello").body == "hello"
     limiter.agent()
+    wait_until(lambda: fetch().status == 429, "the proxy to ask again")
+
+
+def test_a_head_too_large_for_the_agent_opens_the_site_to_nobody(net, app, limiter, fetch):
+    limiter.run(rules=SITE.replace("2/h", "0/s"), settings=SETTINGS)
     assert fetch().status == 429
+    with net.connect(443).start_tls(ssl._create_unverified_context(), "example.org") as connection:
+        assert connection.request(headers={f"X-{n}": "y" * 60_000 for n in range(4)}).status > 400
+    assert fetch().status == 429
+    assert app.requests == []
 
 
 @pytest.mark.parametrize("fetch", [start_nginx], indirect=True, ids=["nginx"])

@@ -1,6 +1,7 @@
 """The agent's responder: real HTTP, its budgets, and what real clients make of its reply."""
 
 import email.utils
+import html
 import ipaddress
 import socket
 import time
@@ -95,7 +96,7 @@ def test_a_browser_gets_a_page_and_the_operators_words_stay_text(net, limiter):
     limiter.run(rules=f'{REFUSE_ALL}message = <b>"Slow" down</b>\nheader = X-Help: a: b')
     page = net.get(headers={"Accept": "text/html,application/xhtml+xml,*/*;q=0.8"})
     assert page.headers["content-type"].startswith("text/html")
-    assert b"&lt;b&gt;" in page.body and b"<b>" not in page.body
+    assert "<b>" in html.unescape(page.body.decode()) and b"<b>" not in page.body
     assert page.headers["x-help"] == "a: b"
     assert net.get().json()["message"] == '<b>"Slow" down</b>'
 

@@ -69,7 +69,7 @@ static void end_wait(int fd, short what, void *argument)
     (void)fd;
     (void)what;
     send_answer(waiter->connection, &waiter->answer);
-    MHD_resume_connection(waiter->connection);
+    http_resume(&decider.server, waiter->connection);
     loop_forget(&waiter->timer);
     decider.waiting--;
 }
@@ -261,6 +261,8 @@ static enum MHD_Result route(const struct http_call *call)
         send(http_socket(call), too_large, strlen(too_large), 0);
         return MHD_NO;
     }
+    if (!strcmp(call->path, "/health"))
+        return http_send_text(&decider.server, call, MHD_HTTP_OK, "ok");
     for (size_t i = 0; i < LENGTH_OF(routes); i++) {
         size_t size = strlen(routes[i].prefix);
 

@@ -96,6 +96,12 @@ void http_retire(struct http_server *server)
     server->retired = true;
 }
 
+void http_resume(struct http_server *server, struct MHD_Connection *connection)
+{
+    MHD_resume_connection(connection);
+    loop_after(server->timer, 0);
+}
+
 bool http_is_idle(const struct http_server *server)
 {
     return !MHD_get_daemon_info(server->daemon, MHD_DAEMON_INFO_CURRENT_CONNECTIONS)

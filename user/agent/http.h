@@ -36,6 +36,9 @@ int http_start(struct http_server *server, struct event_base *loop, int listener
 void http_retire(struct http_server *server);
 bool http_is_idle(const struct http_server *server);
 
+/* Takes up a connection again after MHD_suspend_connection. */
+void http_resume(struct http_server *server, struct MHD_Connection *connection);
+
 int http_socket(const struct http_call *call);
 
 /* NULL when the request has no such header. */

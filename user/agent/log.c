@@ -20,8 +20,8 @@ static struct {
     struct events *events;
 } logger;
 
-static void write_json(const struct client_event *event, const struct live_quota *quota, const char *time,
-                       const char *client)
+static void write_json(const struct client_event *event, const struct live_quota *quota,
+                       const char *time, const char *client)
 {
     json_t *line = must(json_pack(
         "{s:s, s:s, s:s, s:s*, s:s, s:I, s:b}", "time", time, "event", kind_names[event->kind],
@@ -32,8 +32,8 @@ static void write_json(const struct client_event *event, const struct live_quota
     json_decref(line);
 }
 
-static void write_text(const struct client_event *event, const struct live_quota *quota, const char *time,
-                       const char *client)
+static void write_text(const struct client_event *event, const struct live_quota *quota,
+                       const char *time, const char *client)
 {
     printf("%s %s client=%s rule=%s", time, kind_names[event->kind], client, quota->rule->name);
     if (quota->plan)

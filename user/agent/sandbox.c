@@ -128,7 +128,7 @@ static int add_routes(u8 family, u32 inner)
     rtnetlink_begin(&request, RTM_NEWRULE, CREATE, &rule, sizeof(rule));
     mnl_attr_put_strz(&request.header, FRA_IIFNAME, INNER_NAME);
     return rtnetlink_ask(&request, NULL, NULL)
-               ?: add_default_route(family, ALL_LOCAL_TABLE, RTN_LOCAL, LOOPBACK_IFINDEX)
+               ?: add_default_route(family, ALL_LOCAL_TABLE, RTN_LOCAL, inner)
                ?: add_default_route(family, RT_TABLE_MAIN, RTN_UNICAST, inner);
 }
 

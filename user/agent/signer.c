@@ -1,9 +1,9 @@
 #include "agent/signer.h"
 
 #include <openssl/evp.h>
+#include <openssl/pem.h>
 #include <openssl/rsa.h>
 #include <stdbool.h>
-#include <string.h>
 
 #include "rules/report.h"
 
@@ -61,43 +61,34 @@ static void release(gnutls_privkey_t wrapper, void *key)
     EVP_PKEY_free(key);
 }
 
-static int wrap(gnutls_x509_privkey_t parsed, gnutls_privkey_t wrapper)
+/* NULL for the rare kinds of key, which are left to GnuTLS. */
+static EVP_PKEY *read_key(const gnutls_datum_t *pem)
 {
-    int algorithm = gnutls_x509_privkey_get_pk_algorithm(parsed);
-    const unsigned char *cursor;
-    gnutls_datum_t der;
-    EVP_PKEY *key;
-    int error;
+    BIO *text = must(BIO_new_mem_buf(pem->data, (int)pem->size));
+    /* An empty passphrase, or it would prompt for one. */
+    EVP_PKEY *key = PEM_read_bio_PrivateKey(text, NULL, NULL, "");
 
-    if (algorithm != GNUTLS_PK_RSA && algorithm != GNUTLS_PK_ECDSA)
-        return gnutls_privkey_import_x509(wrapper, parsed, GNUTLS_PRIVKEY_IMPORT_COPY);
-    error = gnutls_x509_privkey_export2(parsed, GNUTLS_X509_FMT_DER, &der);
-    if (error)
-        return error;
-    cursor = der.data;
-    key = d2i_PrivateKey(algorithm == GNUTLS_PK_RSA ? EVP_PKEY_RSA : EVP_PKEY_EC, NULL, &cursor,
-                         der.size);
-    explicit_bzero(der.data, der.size);
-    gnutls_free(der.data);
-    if (!key)
-        return GNUTLS_E_PK_INVALID_PRIVKEY;
-    return gnutls_privkey_import_ext4(wrapper, key, NULL, sign_hash, NULL, release, describe, 0);
+    BIO_free(text);
+    if (key && (EVP_PKEY_is_a(key, "RSA") || EVP_PKEY_is_a(key, "EC")))
+        return key;
+    EVP_PKEY_free(key);
+    return NULL;
 }
 
-int signer_import(const gnutls_datum_t *pem, gnutls_privkey_t *key)
+int signer_import(const gnutls_datum_t *pem, gnutls_privkey_t *wrapper)
 {
-    gnutls_x509_privkey_t parsed = NULL;
-    int error = gnutls_x509_privkey_init(&parsed);
+    int error = gnutls_privkey_init(wrapper);
+    EVP_PKEY *key;
 
-    *key = NULL;
-    if (!error)
-        error = gnutls_x509_privkey_import2(parsed, pem, GNUTLS_X509_FMT_PEM, NULL, 0);
-    if (!error)
-        error = gnutls_privkey_init(key);
-    if (!error)
-        error = wrap(parsed, *key);
     if (error)
-        gnutls_privkey_deinit(*key);
-    gnutls_x509_privkey_deinit(parsed);
+        return error;
+    key = read_key(pem);
+    if (key)
+        error =
+            gnutls_privkey_import_ext4(*wrapper, key, NULL, sign_hash, NULL, release, describe, 0);
+    else
+        error = gnutls_privkey_import_x509_raw(*wrapper, pem, GNUTLS_X509_FMT_PEM, NULL, 0);
+    if (error)
+        gnutls_privkey_deinit(*wrapper);
     return error;
 }

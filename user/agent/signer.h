@@ -4,4 +4,4 @@
 #include <gnutls/abstract.h>
 
 /* Reads a PEM key of any kind. Returns 0 or a GnuTLS error. */
-int signer_import(const gnutls_datum_t *pem, gnutls_privkey_t *key);
+int signer_import(const gnutls_datum_t *pem, gnutls_privkey_t *wrapper);
