@@ -267,6 +267,27 @@ static void secrets_are_neither_printed_nor_quoted(void **state)
     }
 }
 
+static void a_client_is_in_one_plan_of_a_rule(void **state)
+{
+    static const char *const rows[][2] = {
+        {"10.0.0.9/24", "10.0.0.0/24 is also in plan"},
+        {"secret", "one of its keys is also in plan"},
+        {"10.0.0.9, other", ""},
+    };
+
+    (void)state;
+    for (size_t i = 0; i < LENGTH_OF(rows); i++) {
+        AUTO_FREE char *text = text_format(
+            API "[plan a]\nrule = api\nlimit = 9/s\nmembers = 10.0.0.0/24, secret, secret\n"
+                "[plan b]\nrule = api\nlimit = 9/s\nmembers = %s",
+            rows[i][0]);
+        AUTO_RULESET struct ruleset *ruleset = parse(text);
+
+        assert_int_equal(ruleset_read_lists(ruleset), *rows[i][1] ? -EINVAL : 0);
+        assert_reported(rows[i][1]);
+    }
+}
+
 static void long_lines_and_the_most_rules_fit(void **state)
 {
     AUTO_RULESET struct ruleset *too_many = NULL;
@@ -304,6 +325,7 @@ int main(void)
         cmocka_unit_test(any_spares_ssh),
         cmocka_unit_test(what_cannot_work_is_refused_with_the_reason),
         cmocka_unit_test(secrets_are_neither_printed_nor_quoted),
+        cmocka_unit_test(a_client_is_in_one_plan_of_a_rule),
         cmocka_unit_test(long_lines_and_the_most_rules_fit),
     };
 

@@ -5,7 +5,7 @@
 #include "rules/list_file.h"
 #include "rules/pool.h"
 #include "rules/rules_file.h"
-#include "rules/section.h"
+#include "rules/validate.h"
 
 struct ruleset *ruleset_new(void)
 {
@@ -117,7 +117,7 @@ int ruleset_read_lists(struct ruleset *ruleset)
                                  "clients apart by address",
                                  plan->rule_name);
     }
-    return 0;
+    return members_validate(ruleset);
 }
 
 void clients_digest_keys(struct pool *pool, struct clients *clients, key_digester digest,

@@ -25,7 +25,7 @@ int ruleset_read(const char *path, struct ruleset **result);
 int ruleset_validate(struct ruleset *ruleset);
 
 /* Parses and validates text, such as ruleset_print made. It opens no file. */
-int ruleset_parse(const char *text, size_t size, struct ruleset **result);
+int ruleset_parse(const char *bytes, size_t size, struct ruleset **result);
 
 /* Fills `read` in each client_list from its `files`. */
 int ruleset_read_lists(struct ruleset *ruleset);

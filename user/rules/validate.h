@@ -1,4 +1,4 @@
-/* The parts of ruleset_validate. Each reports the first fault and returns -EINVAL. */
+/* The parts of validation. Each reports the first fault and returns -EINVAL. */
 #pragma once
 
 #include "rules/section.h"
@@ -9,3 +9,6 @@ int rule_validate(const struct section *section);
 /* A rule's or a plan's `limit` and `burst`. */
 int limit_validate(const struct section *section, const struct rule_spec *rule,
                    const struct limit *limit, u64 burst);
+
+/* The plans against each other, once their members' files are read. */
+int members_validate(const struct ruleset *ruleset);
