@@ -31,8 +31,9 @@ def test_a_flood_is_cut_to_the_limit_and_nothing_else_is_touched(net, limiter):
     assert limiter.decisions() == {"pass": 40, "drop": 1991}
 
 
+@pytest.mark.parametrize("mode", ["xdp"])
 def test_in_xdp_mode_a_flood_never_reaches_the_stack(net, limiter):
-    limiter.attach(f"{DNS} --limit 0/s --mode xdp")
+    limiter.attach(f"{DNS} --limit 0/s")
     Sink(net).expect(0, of=100)
     statistics = net.server.run("ethtool", "--statistics", "eth0").stdout.splitlines()
     assert sum(int(line.split()[1]) for line in statistics if "xdp_drops" in line) == 100

@@ -9,29 +9,9 @@ import pytest
 from lab import conditions
 from lab.application import digest, payload
 from lab.client import request_bytes
+from lab.splicing import RULES, assert_carries_data, spliced_connection
 from lab.variants import both_ways, each_mode
 from lab.waiting import wait_until
-
-RULES = """
-    [rule all]
-    port = 80
-    limit = 100000/h
-    [rule refused]
-    port = 80
-    path = /refused
-    limit = 0/s
-"""
-
-
-def spliced_connection(net):
-    """One whose sequence numbers the limiter has had to shift."""
-    connection = net.connect()
-    assert [connection.request(path).status for path in ("/", "/refused", "/")] == [200, 429, 200]
-    return connection
-
-
-def assert_carries_data(connection):
-    assert connection.request("/echo", "POST", body=payload(100_000)).body == payload(100_000)
 
 
 def converse(connection, seed):
@@ -139,7 +119,7 @@ def test_a_spliced_connection_closes_cleanly_from_either_end(net, app, limiter):
     connection.close()
     spliced_connection(net).close()
     wait_until(lambda: len(app.ended) == 2, "the application to see both ends")
-    wait_until(lambda: not net.server.run("ss", "-Htn", "exclude", "time-wait").stdout, "closing")
+    wait_until(lambda: not net.server.run("ss", "-Htn").stdout, "the sockets to close")
     assert [host.counter("TcpOutRsts") for host in (net.client, net.server)] == [0, 0]
 
 

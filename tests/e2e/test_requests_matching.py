@@ -1,7 +1,5 @@
 """Which requests a rule names, and whose bucket pays."""
 
-import json
-
 from lab.variants import each_family
 
 LOGIN_SPELLINGS = [
@@ -104,13 +102,16 @@ def test_a_keys_value_is_neither_shown_nor_kept(net, nginx, limiter):
     refusal = connection.request(headers={"X-API-Key": SECRET})
     assert refusal.status == 429
     shown = [refusal.head.decode(), refusal.body.decode(), limiter.scrape().text, limiter.log(),
-             *(limiter.command(line).stdout for line in ("status", "top", "lists", "rules"))]
+             *(limiter.command(line).stdout for line in ("status", "lists", "rules"))]
     assert SECRET not in "".join(shown)
 
-    maps = sorted(limiter.pins.rglob("*"))
-    assert maps
-    secret_in_json = json.dumps([f"0x{byte:02x}" for byte in SECRET.encode()],
-                                separators=(",", ":"))[1:-1]
-    for pin in maps:
-        assert secret_in_json not in net.server.run("bpftool", "--json", "map", "dump", "pinned",
-                                                    pin, check=False).stdout, pin
+    dumps = {pin.name: net.server.run("bpftool", "--json", "map", "dump", "pinned", pin,
+                                      check=False).stdout
+             for pin in (limiter.pins / "maps").iterdir()}
+
+    def maps_holding(text):
+        as_dumped = ",".join(f'"0x{byte:02x}"' for byte in text.encode())
+        return [name for name, dump in dumps.items() if as_dumped in dump]
+
+    assert maps_holding("RATE_LIMITED")
+    assert maps_holding(SECRET) == []

@@ -115,9 +115,12 @@ class Network:
             made.listen(128)
         return made
 
-    def connect(self, port=80, client=1, timeout=None):
-        """The timeout covers the handshake alone."""
-        return Connection(self.client_socket(client=client), (self.server_address, port), timeout)
+    def connect(self, port=80, client=1, timeout=None, source_port=0, options=()):
+        """The timeout covers the handshake alone. Options are arguments for setsockopt."""
+        unconnected = self.client_socket(client=client, source_port=source_port)
+        for option in options:
+            unconnected.setsockopt(*option)
+        return Connection(unconnected, (self.server_address, port), timeout)
 
     def get(self, path="/", port=80, client=1, **request):
         """One request, on a connection of its own."""
