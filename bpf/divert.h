@@ -29,10 +29,14 @@
 #define TLS_DIVERTS_PER_SECOND 2
 #define TLS_DIVERT_BURST 16
 
-INLINE void follow_port(struct control *control, const struct packet *packet)
+INLINE void mark_port(const struct packet *packet, enum port_state state)
 {
-    if (!control->followed_ports[packet->ends.server_port])
-        control->followed_ports[packet->ends.server_port] = true;
+    struct control *control = the_control();
+    u8 *port = control ? &control->ports[packet->ends.server_port] : NULL;
+
+    /* A bit that is lost to a race is set again by the next connection. */
+    if (port && !(*port & state))
+        *port |= state;
 }
 
 /* An IPv6 client has a whole /64 to send from. */
@@ -63,10 +67,7 @@ INLINE struct divert *draft_divert(struct __sk_buff *skb, struct workspace *work
 
 INLINE bool keep_divert(struct workspace *work)
 {
-    struct control *control = the_control();
-
-    if (control)
-        follow_port(control, &work->packet);
+    mark_port(&work->packet, PORT_FOLLOWED);
     return !table_put(&diverts, work->packet.key, work, &work->divert, BPF_ANY);
 }
 

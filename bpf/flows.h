@@ -18,6 +18,7 @@
 #define IDLE_FLOW_NS (7800 * NS_PER_SECOND)      /* past its first keepalive */
 #define IDLE_SPLICED_FLOW_NS (86400 * NS_PER_SECOND)
 
+#define PROBE_PATIENCE_MS 150
 #define ADOPTED_ACK_RANGE (1 << 24)
 #define HANDSHAKE_SEQ_RANGE (1 << 16)
 
@@ -94,7 +95,7 @@ STAGE int store_flow(struct workspace *work)
     struct flow *fresh = &work->fresh.flow;
     u64 key = work->packet.key;
 
-    follow_port(control, &work->packet);
+    mark_port(&work->packet, PORT_FOLLOWED);
     fresh->is_spare = false;
     long error = table_put(&flows, key, work, &work->fresh, BPF_NOEXIST);
     struct flow_entry *entry = table_find(&flows, key);
@@ -215,20 +216,34 @@ INLINE void prepare_probe(struct workspace *work, u32 seq, u32 ack)
  * server's next packet tells which. Unread requests must not pass meanwhile, so on a port that is
  * read the data is traded for a probe, and the client sends it again.
  */
-STAGE int adopt_connection(struct __sk_buff *skb, struct workspace *work, bool is_awaited)
+STAGE int adopt_connection(struct __sk_buff *skb, struct workspace *work, struct handshake *awaited)
 {
-    if (!work)
+    struct control *control = the_control();
+    const struct config *config = work ? config_of(work) : NULL;
+
+    if (!control || !config || work->packet.flags & (TCP_SYN | TCP_RST))
         return TC_PASS;
     const struct packet *packet = &work->packet;
-    const struct config *config = config_of(work);
+    u8 *port_state = &control->ports[packet->ends.server_port];
+    bool is_read = packet->service_flags & SERVICE_READ;
+    u32 now_ms = bpf_ktime_get_ns() / NS_PER_MS;
 
-    if (!config || packet->flags & (TCP_SYN | TCP_RST))
+    /* It may be the host's own connection. */
+    if (!is_read && is_ephemeral(config, packet->ends.server_port))
         return TC_PASS;
-    if (!is_awaited) {
-        work->handshake = (struct handshake){.mss = DEFAULT_MSS, .adopted = true};
-        table_put(&handshakes, packet->key, work, &work->handshake, BPF_NOEXIST);
+    if (!awaited || !(awaited->adopted || awaited->server_answered)) {
+        work->handshake =
+            (struct handshake){.probed_at_ms = now_ms, .mss = DEFAULT_MSS, .adopted = true};
+        table_put(&handshakes, packet->key, work, &work->handshake, BPF_ANY);
+    } else if (!awaited->server_answered && now_ms - awaited->probed_at_ms > PROBE_PATIENCE_MS) {
+        /* The server's packets leave by a device that we do not guard, so we cannot read this. */
+        if (is_read && !awaited->given_up)
+            tally(work, TALLY_ONE_WAY);
+        awaited->given_up = true;
+        *port_state |= PORT_ONE_WAY;
+        return TC_PASS;
     }
-    if (!(service_at(config, packet->service)->flags & SERVICE_READ))
+    if (!is_read || (*port_state & (PORT_ONE_WAY | PORT_ANSWERS)) == PORT_ONE_WAY)
         return TC_PASS;
     tally(work, TALLY_WITHHELD);
     read_tcp_options(skb, work);
@@ -247,8 +262,11 @@ STAGE int note_handshake(struct __sk_buff *skb, struct workspace *work)
     const struct packet *packet = &work->packet;
     struct handshake *handshake = table_find(&handshakes, packet->key);
 
-    if ((packet->flags & (TCP_ACK | TCP_RST)) != TCP_ACK)
+    if (packet->flags & TCP_RST)
+        return handshake && handshake->adopted ? table_remove(&handshakes, packet->key) : 0;
+    if (!(packet->flags & TCP_ACK))
         return 0;
+    mark_port(packet, PORT_ANSWERS);
     if (packet->flags & TCP_SYN) {
         const struct sighting *syn = sighting_of(packet);
 

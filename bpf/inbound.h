@@ -249,6 +249,14 @@ STAGE int follow_inbound(struct __sk_buff *skb, struct workspace *work, struct f
         if (verdict != PAYLOAD_PASSES)
             return verdict;
     }
+    if (UNLIKELY(packet->flags & TCP_FIN) && flow->mode == FLOW_HTTP) {
+        /* Some servers take the end of the stream for the end of a head, and serve the request. */
+        if (flow->hold == HOLD_REFUSED ||
+            (s32)(progress->end - flow->read_seq) > (s64)smaller(flow->reader.skip, SKIP_STEP))
+            return TC_DROP;
+        if (http_in_head(&flow->reader) && !flow->adopted)
+            return abort_flow(skb, work, flow);
+    }
     u32 end = packet_end(packet) - flow->splice.swallowed;
 
     if (seq_before(flow->client_end, end))

@@ -145,13 +145,11 @@ INLINE int meet_outbound(struct __sk_buff *skb, struct workspace *work,
         /* A new connection has taken the place of whatever we knew. */
         if (flow)
             end_flow(flow, packet->key);
-        if (table_find(&diverts, packet->key))
-            table_remove(&diverts, packet->key);
     } else if (LIKELY(flow)) {
         return follow_outbound(skb, work, flow);
     } else if (table_find(&diverts, packet->key)) {
-        /* The application has missed our reset. A reset at 0 refuses a new SYN, and may go. */
-        return packet->flags & TCP_RST && !packet->seq ? TC_PASS : answer_with_reset(skb, work);
+        /* The application has missed our reset. */
+        return answer_with_reset(skb, work);
     }
     if (is_tracked)
         note_handshake(skb, work);

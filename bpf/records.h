@@ -56,6 +56,7 @@ struct tcp_options {
     u8 window_scale;
     u8 timestamps;
     u8 sack;
+    u8 multipath;
     bool face_client; /* as the packet did when they were read */
 };
 
@@ -183,8 +184,10 @@ struct handshake {
     u32 first_ack; /* the client may acknowledge from here to `sent_seq` */
     u32 sent_seq;
     u32 acked_seq;
+    u32 probed_at_ms;
     u16 window;
     u16 mss;
+    bool given_up;
     bool server_answered;
     bool adopted; /* it began before we looked */
     bool newcomer;

@@ -123,8 +123,7 @@ STAGE int note_outbound(struct __sk_buff *skb, struct workspace *work)
         return 0;
     u32 kind = slot->tag == sighting_tag(packet) ? slot->kind : SIGHTING_NONE;
     u32 credits = kind == SIGHTING_OUTBOUND ? slot->credits : 0;
-    bool ephemeral = packet->ends.server_port >= config->first_ephemeral_port &&
-                     packet->ends.server_port <= config->last_ephemeral_port;
+    bool ephemeral = is_ephemeral(config, packet->ends.server_port);
 
     if (packet->kind == PACKET_TCP) {
         if (packet->flags & TCP_RST)

@@ -34,7 +34,7 @@ INLINE bool responses_are_over(const struct flow *flow)
     if (flow->response_endless)
         return false;
     if (flow->responses_lost)
-        return !flow->requests || flow->sent_seq != flow->sent_at_request;
+        return flow->sent_seq != flow->sent_at_request;
     return flow->requests == flow->responses && http_response_at_boundary(&flow->response);
 }
 
@@ -256,7 +256,8 @@ STAGE int hunt(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
         flow->mode = FLOW_HTTP;
         flow->read_seq = progress->start;
         flow->uncounted_paid = flow->uncounted;
-        flow->requests = 0;
+        flow->requests = flow->responses;
+        flow->sent_at_request = flow->sent_seq - 1; /* no response is awaited */
         flow->pipelining = flow->forwarding.names_client = false;
         return 0;
     }

@@ -60,6 +60,15 @@ INLINE int prepare_to_read_connection(struct __sk_buff *skb, struct workspace *w
         work->handshake = (struct handshake){.mss = option_mss(&work->options)};
         table_put(&handshakes, work->packet.key, work, &work->handshake, BPF_NOEXIST);
     }
+    /* Multipath TCP has a second numbering of the bytes. Without the option it is plain TCP. */
+    if (work->options.multipath) {
+        u32 at = work->options.multipath - 1;
+        u32 word = option_word(&work->options, at);
+
+        if (replace_tcp_word(skb, &work->packet, sizeof(struct tcp_header) + at, word,
+                             (u32)OPTION_EXPERIMENT << 24 | low_bits(word, 24)))
+            return TC_DROP;
+    }
     /* Fast Open would carry a request past the reader. The client sends it after the handshake. */
     return work->packet.payload_size && trim_segment(skb, work, 0) ? TC_DROP : TC_PASS;
 }
@@ -80,6 +89,8 @@ STAGE int meet_syn(struct __sk_buff *skb, struct workspace *work)
     }
     if (verdict == SYN_IS_NEW)
         verdict = judge_syn(skb, work);
+    if (verdict == TC_PASS && divert)
+        table_remove(&diverts, work->packet.key);
     if (verdict != TC_PASS || !(work->packet.service_flags & SERVICE_READ))
         return verdict;
     return prepare_to_read_connection(skb, work);

@@ -10,6 +10,8 @@ enum {
     OPTION_WINDOW_SCALE = 3,
     OPTION_SACK = 5,
     OPTION_TIMESTAMPS = 8,
+    OPTION_MULTIPATH = 30,
+    OPTION_EXPERIMENT = 253, /* which the stack ignores */
 };
 
 #define TIMESTAMPS_OPENING (OPTION_PAD << 24 | OPTION_PAD << 16 | OPTION_TIMESTAMPS << 8 | 10)
@@ -45,6 +47,8 @@ static long read_option(u32 i, struct tcp_options **context)
         options->timestamps = at + 1;
     else if (kind == OPTION_SACK)
         options->sack = at + 1;
+    else if (kind == OPTION_MULTIPATH)
+        options->multipath = at + 1;
     options->at = at + size;
     return false;
 }
@@ -58,7 +62,8 @@ STAGE int read_tcp_options(struct __sk_buff *skb, struct workspace *work)
     u32 start = packet->transport + sizeof(struct tcp_header);
     u64 size = opaque(packet->payload - start);
 
-    options->mss = options->window_scale = options->timestamps = options->sack = 0;
+    options->mss = options->window_scale = options->timestamps = options->sack =
+        options->multipath = 0;
     options->face_client = packet->faces_client;
     if (size < 4 || size > TCP_OPTIONS_MAX || bpf_skb_load_bytes(skb, start, options->bytes, size))
         return 0;

@@ -104,6 +104,11 @@ INLINE bool service_has_stage(const struct service *service, enum stage stage)
     return service->stage_start[stage] != service->stage_start[stage + 1];
 }
 
+INLINE bool is_ephemeral(const struct config *config, u16 port)
+{
+    return port >= config->first_ephemeral_port && port <= config->last_ephemeral_port;
+}
+
 INLINE void tally(const struct workspace *work, enum tally what)
 {
     struct cpu *cpu = cpu_of(work);

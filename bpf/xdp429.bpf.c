@@ -37,10 +37,10 @@ INLINE int meet_inbound(struct __sk_buff *skb, struct workspace *work,
             return serve_divert(skb, work, divert);
         if (!(packet->service_flags & SERVICE_TRACKED))
             return TC_PASS;
-        const struct handshake *handshake = table_find(&handshakes, packet->key);
+        struct handshake *handshake = table_find(&handshakes, packet->key);
 
         if (!handshake || !completes(handshake, packet))
-            return packet->payload_size ? adopt_connection(skb, work, handshake != NULL) : TC_PASS;
+            return packet->payload_size ? adopt_connection(skb, work, handshake) : TC_PASS;
         int verdict = open_flow(skb, work, handshake);
 
         if (verdict != FLOW_OPENED)
@@ -53,7 +53,7 @@ INLINE int meet_inbound(struct __sk_buff *skb, struct workspace *work,
 INLINE bool is_followed(const struct control *control, const struct packet *packet, u32 flags)
 {
     return flags & (SERVICE_TRACKED | SERVICE_ANSWERS) ||
-           control->followed_ports[packet->ends.server_port];
+           control->ports[packet->ends.server_port] & PORT_FOLLOWED;
 }
 
 #define IS_FOLLOWED (-2) /* in place of a hook's verdict */

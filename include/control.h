@@ -8,6 +8,12 @@
 
 #define SPAN_KEY_WORDS 512
 
+enum port_state {
+    PORT_FOLLOWED = 1 << 0, /* it has had a flow or a divert, which outlives its rule */
+    PORT_ANSWERS = 1 << 1,  /* the server's packets have been seen to leave it */
+    PORT_ONE_WAY = 1 << 2,  /* a probe of it got no answer that we could see */
+};
+
 struct control {
     u32 version; /* first in every version */
     /*
@@ -24,12 +30,11 @@ struct control {
     u8 responder_mac[6];
     bool responder_full; /* set by the agent while it can take no more connections */
     bool responder_tls_full;
-    bool detaching; /* no new splice may begin */
-    u64 flows;      /* entries in the map `flows` */
-    u64 bans_until; /* when the last entry of `bans` ends, in seconds */
-    u64 overflowed; /* not 0 once `spare_flows` has been used */
-    /* TCP ports that have had a connection followed or diverted, which outlives its rule. */
-    u8 followed_ports[65536];
+    bool detaching;               /* no new splice may begin */
+    u64 flows;                    /* entries in the map `flows` */
+    u64 bans_until;               /* when the last entry of `bans` ends, in seconds */
+    u64 overflowed;               /* not 0 once `spare_flows` has been used */
+    u8 ports[65536];              /* enum port_state, for TCP */
     u32 span_key[SPAN_KEY_WORDS]; /* random */
     u64 agent_counters[32];       /* for other commands to read */
 };

@@ -27,8 +27,9 @@ enum tally {
     TALLY_BAD_FRAMING,        /* connections ended for ambiguous framing */
     TALLY_HTTP2,              /* cleartext HTTP/2 connections */
     TALLY_NOT_HTTP,           /* other protocols on an http port */
-    TALLY_FLOW_OVERFLOW,      /* connections that found the flow table full */
-    TALLY_EVENT_SKIPPED,      /* events left out of the log */
+    TALLY_ONE_WAY, /* connections left unread, since the replies leave by an unguarded device */
+    TALLY_FLOW_OVERFLOW, /* connections that found the flow table full */
+    TALLY_EVENT_SKIPPED, /* events left out of the log */
     TALLIES,
 };
 

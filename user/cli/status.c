@@ -20,6 +20,9 @@ static const struct {
     {TALLY_NOT_HTTP, "not-http",
      "connections on an http port spoke something else, such as TLS, and each counted as one "
      "request: should the port be /https or /tcp?"},
+    {TALLY_ONE_WAY, "one-way",
+     "connections were not limited, since their responses leave by another interface: add it to "
+     "'interfaces'"},
     {TALLY_BAD_FRAMING, "bad-framing", "connections were ended for ambiguous HTTP framing"},
     {TALLY_FLOW_OVERFLOW, "flow-overflow",
      "connections found their table full: raise max-connections"},
