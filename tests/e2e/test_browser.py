@@ -26,10 +26,12 @@ async function attempt(url, options) {
 }
 (async () => {
   const seen = [];
-  const needsPreflight = {method: "PUT", credentials: "include", body: "{}",
-                          headers: {"Authorization": "Bearer x", "X-Trace": "1"}};
-  for (const url of ["http://example.org/", "https://example.org/", "http://example.org:3000/"])
-    seen.push(await attempt(url), await attempt(url, needsPreflight));
+  for (const [url, header] of [["http://example.org/", "X-Anything"],
+                               ["https://example.org/", "X-Anything"],
+                               ["http://example.org:3000/", "Authorization"]])
+    seen.push(await attempt(url),
+              await attempt(url, {method: "PUT", credentials: "include",
+                                  headers: {[header]: "1"}}));
   seen.push(await attempt("http://example.org:5000/"));
   out.textContent = seen.join(", ");
 })();

@@ -5,6 +5,7 @@
 #include "rules/report.h"
 
 #define HTML_TYPE "text/html"
+#define ECHO_MAX 1024
 
 void replies_read_request(const struct config *config, const struct http_call *call,
                           struct reply_facts *facts)
@@ -27,6 +28,17 @@ const struct reply_template *replies_template(const struct config *config, u16 q
     return quota < MAX_QUOTAS ? &config->replies[quota] : &config->denied_reply;
 }
 
+/* With credentials a wildcard allows nothing, and a template can name only the usual headers. */
+static void allow_requested_headers(struct MHD_Connection *connection,
+                                    struct MHD_Response *response)
+{
+    const char *names =
+        MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Access-Control-Request-Headers");
+
+    if (names && strlen(names) <= ECHO_MAX)
+        MHD_add_response_header(response, "Access-Control-Allow-Headers", names);
+}
+
 enum MHD_Result replies_send(const struct http_server *server, struct MHD_Connection *connection,
                              const struct config *config, u16 quota,
                              const struct reply_facts *facts)
@@ -42,5 +54,7 @@ enum MHD_Result replies_send(const struct http_server *server, struct MHD_Connec
     /* It declines Content-Length, and writes its own. */
     for (size_t i = 0; i < parts.header_count; i++)
         MHD_add_response_header(response, parts.headers[i].name, parts.headers[i].value);
+    if (parts.status == MHD_HTTP_NO_CONTENT)
+        allow_requested_headers(connection, response);
     return http_send(server, connection, parts.status, response);
 }
