@@ -1,4 +1,4 @@
-/* Every map. The loader pins them all, and sets the sizes that are 1 here. */
+/* Every map. The loader pins all but `workspaces`, and sets the sizes that are 1 here. */
 #pragma once
 
 #include <linux/bpf.h>

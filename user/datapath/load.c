@@ -116,7 +116,8 @@ static int pin_new_maps(struct bpf_object *object, const struct instance *instan
     {
         AUTO_FREE char *path = text_format("maps/%s", bpf_map__name(map));
 
-        if (!error && !bpf_map__is_internal(map) &&
+        /* Each set of programs has its own scratch, whose layout is then free to change. */
+        if (!error && !bpf_map__is_internal(map) && strcmp(path, "maps/workspaces") != 0 &&
             pins_find(&instance->maps, bpf_map__name(map)) < 0)
             error = pin_create(instance->directory, path, bpf_map__fd(map));
     }
