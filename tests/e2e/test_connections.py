@@ -30,6 +30,7 @@ def test_the_eleventh_connection_gets_a_429_and_nginx_never_sees_it(net, nginx, 
     refusal = net.get("/eleventh")
     wait = refusal.retry_after
     assert refusal.head.startswith(b"HTTP/1.1 429 Too Many Requests\r\n")
+    assert refusal.head.count(b"\r\nDate: ") == 1
     assert 1 <= wait <= 6
     assert refusal.headers["ratelimit-limit"] == "10"
     assert refusal.headers["ratelimit-remaining"] == "0"

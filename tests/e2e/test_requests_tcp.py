@@ -27,6 +27,7 @@ def test_a_spliced_connection_learns_a_smaller_path_mtu(net, app, limiter):
     assert connection.statuses(200, "/refused") == [429] * 200
     net.router.ip("link set eth1 mtu 1300")
     assert connection.request("/download/5000").body == payload(5000)
+    assert "mtu 1300" in net.server.ip(f"route get {net.address()}")
 
 
 def test_syn_cookies_and_deferred_accept(net, limiter, folder):
