@@ -1,6 +1,6 @@
 # `make tidy` runs clang-tidy on every C file, with the flags that the build gives it.
 
-TIDY_SOURCES := $(wildcard bpf/*.c user/*/*.c tests/*/*.c)
+TIDY_SOURCES := $(wildcard bpf/*.c user/*/*.c tests/*/*.c packaging/*/*.c)
 TIDY_TARGETS := $(TIDY_SOURCES:%=tidy/%)
 TIDY_FLAGS = $(if $(filter %.bpf.c,$<),$(BPF_FLAGS),$(USER_FLAGS)) -fno-caret-diagnostics
 

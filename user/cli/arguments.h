@@ -27,3 +27,6 @@ bool arguments_have_keys(const struct invocation *invocation, enum section_kind 
 
 void help_print_overview(FILE *out);
 void help_print_command(const struct command *command);
+
+/* What a key is for, with its keywords and its default. The caller frees it. */
+char *help_for_key(const struct key_definition *key);

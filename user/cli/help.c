@@ -38,9 +38,9 @@ static void print_flag(const struct flag_definition *flag)
     print_entry(stdout, term.text, flag->help);
 }
 
-static void print_key(const struct key_definition *key)
+char *help_for_key(const struct key_definition *key)
 {
-    AUTO_FREE char *help = NULL;
+    char *help;
     size_t size;
     FILE *out = must(open_memstream(&help, &size));
 
@@ -49,7 +49,13 @@ static void print_key(const struct key_definition *key)
         fprintf(out, "%s%s", !i ? ": " : key->words[i + 1] ? ", " : " or ", key->words[i]);
     if (key->fallback)
         fprintf(out, " (default: %s)", key->fallback);
-    fclose(out);
+    return must(fclose(out) ? NULL : help);
+}
+
+static void print_key(const struct key_definition *key)
+{
+    AUTO_FREE char *help = help_for_key(key);
+
     print_flag(&(struct flag_definition){key->name, 0, key->placeholder, help});
 }
 
