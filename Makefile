@@ -45,4 +45,4 @@ clean:
 	rm -rf $(BUILD)
 
 -include $(wildcard tests/*/build.mk scripts/lint.mk packaging/build.mk)
--include $(shell find $(BUILD) -name '*.d' 2>/dev/null)
+-include $(shell find $(BUILD) -type f -name '*.d' 2>/dev/null)

@@ -11,7 +11,7 @@ GENERATOR := $(BUILD)/packaging/generate
 GENERATED := $(patsubst %.in,$(BUILD)/%,$(wildcard packaging/man/*.in packaging/completions/*.in))
 UNITS := xdp429.service xdp429-detach.service
 RULES_FILE := $(DESTDIR)/etc/xdp429/xdp429.conf
-EXAMPLES := $(wildcard $(addprefix packaging/,xdp429.conf recipes prometheus grafana))
+INTEGRATIONS := $(wildcard $(addprefix packaging/,recipes prometheus grafana))
 DEB_SOURCE := $(BUILD)/deb/xdp429-$(VERSION)
 
 # $(call install_text,FROM,TO) fills in the version and the paths on the way.
@@ -40,10 +40,10 @@ install: all
 	$(call install_text,packaging/systemd/xdp429.service.in,$(UNITDIR)/xdp429.service)
 	$(call install_text,packaging/systemd/xdp429-detach.service.in,$(UNITDIR)/xdp429-detach.service)
 	$(call install_text,packaging/systemd/sysusers.conf,$(PREFIX)/lib/sysusers.d/xdp429.conf)
-	install -d "$(DESTDIR)$(DOCDIR)/examples"
-	cp -r --no-preserve=mode docs/. "$(DESTDIR)$(DOCDIR)"
-	cp -r --no-preserve=mode $(EXAMPLES) "$(DESTDIR)$(DOCDIR)/examples"
-	chmod -R a+rX "$(DESTDIR)$(DOCDIR)"
+	install -d "$(DESTDIR)$(DOCDIR)" "$(DESTDIR)$(DATADIR)/xdp429"
+	cp -r docs/. "$(DESTDIR)$(DOCDIR)"
+	cp -r $(INTEGRATIONS) "$(DESTDIR)$(DATADIR)/xdp429"
+	chmod -R a+rX "$(DESTDIR)$(DOCDIR)" "$(DESTDIR)$(DATADIR)/xdp429"
 	[ -e "$(RULES_FILE)" ] || install -D -m 644 packaging/xdp429.conf "$(RULES_FILE)"
 
 # The rules and the saved state stay.
@@ -52,7 +52,7 @@ uninstall:
 		"$(DESTDIR)$(DATADIR)"/man/man8/xdp429.8 "$(DESTDIR)$(DATADIR)"/man/man5/xdp429.conf.5 \
 		"$(DESTDIR)$(DATADIR)/bash-completion/completions/xdp429" "$(DESTDIR)$(ZSHDIR)/_xdp429" \
 		$(UNITS:%="$(DESTDIR)$(UNITDIR)/%")
-	rm -rf "$(DESTDIR)$(DOCDIR)"
+	rm -rf "$(DESTDIR)$(DOCDIR)" "$(DESTDIR)$(DATADIR)/xdp429"
 
 # In a copy, since dpkg wants debian/ at the top and writes beside it.
 deb:
@@ -61,3 +61,4 @@ deb:
 	cp -r Makefile CHANGELOG.md bpf docs include packaging packaging/debian user $(DEB_SOURCE)
 	cd $(DEB_SOURCE) && env -u MAKEFLAGS -u MAKELEVEL dpkg-buildpackage --build=binary --no-sign
 	mv $(BUILD)/deb/xdp429_$(VERSION)_*.deb $(BUILD)
+	rm -rf $(BUILD)/deb
