@@ -31,6 +31,7 @@ def statuses(connection, count, **asked):
     return [connection.exchange(question(**asked)).status for _ in range(count)]
 
 
+@pytest.mark.old_kernel
 def test_a_proxy_gets_quota_headers_and_then_the_429(limiter, endpoint):
     limiter.run(rules=SITE, settings=ENDPOINT)
     proxy = endpoint()

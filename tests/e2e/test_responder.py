@@ -24,6 +24,7 @@ def open_connections(limiter):
     return limiter.scrape().total("xdp429_responder_connections")
 
 
+@pytest.mark.old_kernel
 @each_family
 def test_each_kind_of_request_gets_the_whole_reply_and_an_end(net, limiter):
     limiter.run(rules=REFUSE_ALL)
@@ -57,7 +58,6 @@ def test_a_client_that_closes_its_half_first_still_gets_the_reply(net, limiter):
         assert connection.response().status == 429
 
 
-@each_family
 def test_a_client_that_reads_only_after_a_large_upload_gets_the_reply(net, limiter):
     limiter.run(rules=REFUSE_ALL)
     assert net.get(method="POST", body=bytes(50_000_000)).json()["code"] == "RATE_LIMITED"

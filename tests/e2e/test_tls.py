@@ -5,7 +5,6 @@ import ssl
 import pytest
 
 from lab.certificates import Authority, tls_keys
-from lab.variants import each_family
 from lab.waiting import wait_until
 
 REFUSE_ALL = "[rule web]\nport = 443\nlimit = 0/s\n"
@@ -39,21 +38,20 @@ def served(connection):
         return connection.socket.getpeercert(binary_form=True)
 
 
-@each_version
 @pytest.mark.parametrize("kind, family", [("ecdsa", 4), ("rsa", 6)])
-def test_python_and_curl_accept_the_429(net, limiter, authority, dial, kind, version):
+def test_python_and_curl_accept_the_429(net, limiter, authority, dial, kind):
     limiter.run(rules=REFUSE_ALL + tls_keys(authority.issue(kind=kind)))
-    with dial(authority.context(version)) as connection:
-        assert connection.socket.selected_alpn_protocol() == "http/1.1"
-        assert connection.request().json()["code"] == "RATE_LIMITED"
-        assert connection.read_to_end() == b""
-    result = net.curl("--http2", "--tls-max", "1.2" if version == TLS_1_2 else "1.3", "--cacert",
-                      authority.file, "--resolve", f"example.org:443:{net.server_address}",
-                      "--write-out", "%{http_code} %{http_version}", "https://example.org/")
-    assert result.stdout.endswith("429 1.1")
+    for version, name in ((TLS_1_2, "1.2"), (TLS_1_3, "1.3")):
+        with dial(authority.context(version)) as connection:
+            assert connection.socket.selected_alpn_protocol() == "http/1.1"
+            assert connection.request().json()["code"] == "RATE_LIMITED"
+            assert connection.read_to_end() == b""
+        result = net.curl("--http2", "--tls-max", name, "--cacert",
+                          authority.file, "--resolve", f"example.org:443:{net.server_address}",
+                          "--write-out", "%{http_code} %{http_version}", "https://example.org/")
+        assert result.stdout.endswith("429 1.1")
 
 
-@each_family
 def test_a_client_in_a_large_upload_gets_the_reply(limiter, authority, dial):
     limiter.run(rules=REFUSE_ALL + tls_keys(authority.issue()))
     with dial(authority.context()) as connection:

@@ -13,7 +13,7 @@ int http_socket(const struct http_call *call)
     return MHD_get_connection_info(call->connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
 }
 
-static bool has_body(const struct http_call *call)
+bool http_has_body(const struct http_call *call)
 {
     const char *length = http_header(call, "Content-Length");
 
@@ -32,7 +32,7 @@ static enum MHD_Result handle(void *argument, struct MHD_Connection *connection,
     (void)piece;
     if (!*begun) {
         *begun = server;
-        return server->answers_early && has_body(&call) ? server->answer(&call) : MHD_YES;
+        return server->answers_early && http_has_body(&call) ? server->answer(&call) : MHD_YES;
     }
     if (*piece_size) {
         *piece_size = 0;

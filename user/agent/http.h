@@ -40,6 +40,7 @@ bool http_is_idle(const struct http_server *server);
 void http_resume(struct http_server *server, struct MHD_Connection *connection);
 
 int http_socket(const struct http_call *call);
+bool http_has_body(const struct http_call *call);
 
 /* NULL when the request has no such header. */
 const char *http_header(const struct http_call *call, const char *name);

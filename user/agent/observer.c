@@ -1,4 +1,6 @@
 /* The duty of serving /metrics and writing the log. A slow scrape holds up nothing else. */
+#include <malloc.h>
+
 #include "agent/counters.h"
 #include "agent/http.h"
 #include "agent/log.h"
@@ -38,6 +40,7 @@ static enum MHD_Result answer(const struct http_call *call)
         return http_send_text(server, call, MHD_HTTP_INTERNAL_SERVER_ERROR,
                               "cannot read the metrics; the agent's log says why");
     }
+    malloc_trim(0);
     response = must(MHD_create_response_from_buffer(size, TAKE(text), MHD_RESPMEM_MUST_FREE));
     MHD_add_response_header(response, "Content-Type", "text/plain; version=0.0.4; charset=utf-8");
     return http_send(server, call->connection, MHD_HTTP_OK, response);

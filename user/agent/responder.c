@@ -1,7 +1,7 @@
 /*
  * The duty of answering connections that the datapath refused. Each guest goes through up to three
- * stages: a TLS handshake, one request and its reply, and lingering until the client has closed,
- * because closing while it still sends would reset the connection and wipe out the unread reply.
+ * stages: a TLS handshake, one request and its reply, and lingering while it may still be sending,
+ * because to close then would reset the connection and wipe out the unread reply.
  */
 #include <unistd.h>
 
@@ -23,7 +23,8 @@
 struct guest {
     struct seat seat; /* first, so that a seat leads back to its guest */
     int fd;
-    int http_fd; /* the one that libmicrohttpd has, or -1 */
+    int http_fd;   /* the one that libmicrohttpd has, or -1 */
+    bool said_all; /* it has its reply, and its request had no body */
     struct divert divert;
     struct tunnel *tunnel;
     struct event *wait;
@@ -59,23 +60,35 @@ static void time_out(int fd, short what, void *guest)
     dismiss(guest);
 }
 
+/* The kernel goes on delivering the reply. */
+static void see_off(struct guest *guest)
+{
+    const struct linger graceful = {0};
+
+    setsockopt(guest->fd, SOL_SOCKET, SO_LINGER, &graceful, sizeof(graceful));
+    dismiss(guest);
+}
+
 static void discard(int fd, short what, void *argument)
 {
-    /* A client that closed its half first may not have the reply yet. */
-    const struct linger graceful = {0};
     struct guest *guest = argument;
     ssize_t size = recv(fd, NULL, DISCARD_AT_ONCE, MSG_TRUNC);
     bool open = size > 0 || (size < 0 && errno == EAGAIN);
 
     if (open && !(what & EV_TIMEOUT) && monotonic_ns() < guest->divert.deadline)
         return;
-    if (!size)
-        setsockopt(fd, SOL_SOCKET, SO_LINGER, &graceful, sizeof(graceful));
-    dismiss(guest);
+    if (size)
+        dismiss(guest);
+    else
+        see_off(guest);
 }
 
 static void linger(struct guest *guest)
 {
+    if (guest->said_all && recv(guest->fd, NULL, 1, MSG_TRUNC) <= 0) {
+        see_off(guest);
+        return;
+    }
     loop_forget(&guest->wait);
     guest->wait = loop_watch(responder.post->loop, guest->fd, EV_READ | EV_PERSIST, discard, guest);
     loop_after(guest->wait, LINGER_IDLE_NS);
@@ -105,7 +118,7 @@ static enum MHD_Result answer(const struct http_call *call)
 {
     const struct instance *instance = responder.post->instance;
     const struct config *config = instance_config(instance);
-    const struct guest *guest = responder.by_http_fd[http_socket(call)];
+    struct guest *guest = responder.by_http_fd[http_socket(call)];
     struct instant at = {monotonic_ns(), wall_offset_ns()};
     struct reading reading = {0};
     struct reply_facts facts;
@@ -123,6 +136,7 @@ static enum MHD_Result answer(const struct http_call *call)
     replies_read_request(config, call, &facts);
     if (reply_form_for(replies_template(config, quota), &facts) != FORM_PREFLIGHT) {
         facts.flags |= REPLY_CLOSE;
+        guest->said_all = !http_has_body(call);
         counter_step(instance, COUNTER_REPLIES);
     }
     return replies_send(&responder.server, call->connection, config, quota, &facts);

@@ -141,6 +141,7 @@ static int open_listener(int family, int *listener)
 
     if (fd < 0 || (family == AF_INET6 && socket_set(fd, SOL_IPV6, IPV6_V6ONLY, 0)) ||
         socket_set(fd, SOL_IP, IP_TRANSPARENT, 1) || socket_set(fd, SOL_TCP, TCP_NODELAY, 1) ||
+        socket_set(fd, SOL_TCP, TCP_DEFER_ACCEPT, 1) ||
         socket_set(fd, SOL_TCP, TCP_MAXSEG, SEGMENT_SIZE) ||
         setsockopt(fd, SOL_SOCKET, SO_LINGER, &abrupt, sizeof(abrupt)) || listen(fd, SOMAXCONN))
         return -errno;

@@ -1,15 +1,17 @@
 #include "agent/tunnel.h"
 
-#include <sys/socket.h>
+#include <netinet/tcp.h>
 #include <unistd.h>
 
 #include "agent/loop.h"
+#include "agent/sockets.h"
 #include "datapath/clock.h"
 #include "rules/report.h"
 
-/* Forward secrecy only, so no key ever decrypts; and the cheapest curve first. */
-#define PRIORITIES                                                                \
-    "NORMAL:-VERS-ALL:+VERS-TLS1.3:+VERS-TLS1.2:-KX-ALL:+ECDHE-ECDSA:+ECDHE-RSA:" \
+/* Forward secrecy only, so no key ever decrypts; and the cheapest of everything first. */
+#define PRIORITIES                                                                              \
+    "NORMAL:%SERVER_PRECEDENCE:-VERS-ALL:+VERS-TLS1.3:+VERS-TLS1.2:"                            \
+    "-KX-ALL:+ECDHE-ECDSA:+ECDHE-RSA:-CIPHER-ALL:+AES-128-GCM:+AES-256-GCM:+CHACHA20-POLY1305:" \
     "-GROUP-ALL:+GROUP-X25519:+GROUP-SECP256R1:+GROUP-SECP384R1:+GROUP-SECP521R1"
 
 #define ANY_EDGE (EV_READ | EV_WRITE | EV_ET | EV_PERSIST)
@@ -112,6 +114,9 @@ static bool shake_hands(struct tunnel *tunnel)
     u64 started = monotonic_ns();
     int result = gnutls_handshake(tunnel->session);
 
+    /* One is enough for a connection that has one request. TLS 1.2 has sent its own. */
+    if (!result)
+        gnutls_session_ticket_send(tunnel->session, 1, 0);
     tunnel->host->spent(monotonic_ns() - started);
     if (must_wait(result))
         return true;
@@ -131,7 +136,10 @@ static void advance(int fd, short what, void *argument)
         relay_request(tunnel);
         goes_on = relay_reply(tunnel);
     }
-    if (!goes_on)
+    /* The socket is corked, so each flight is one packet. The last leaves with the FIN. */
+    if (goes_on)
+        socket_set(event_get_fd(tunnel->client_event), SOL_TCP, TCP_NODELAY, 1);
+    else
         tunnel->host->finished(tunnel->owner);
 }
 
@@ -157,7 +165,7 @@ static bool start_session(struct tunnel *tunnel, int client_fd)
     static gnutls_priority_t priorities;
 
     if ((!priorities && gnutls_priority_init(&priorities, PRIORITIES, NULL)) ||
-        gnutls_init(&tunnel->session, GNUTLS_SERVER | GNUTLS_NONBLOCK))
+        gnutls_init(&tunnel->session, GNUTLS_SERVER | GNUTLS_NONBLOCK | GNUTLS_NO_AUTO_SEND_TICKET))
         return false;
     gnutls_session_set_ptr(tunnel->session, tunnel);
     gnutls_transport_set_int(tunnel->session, client_fd);
@@ -175,7 +183,7 @@ struct tunnel *tunnel_new(const struct tunnel_host *host, int client_fd, const c
     tunnel->host = host;
     tunnel->owner = owner;
     snprintf(tunnel->rule, sizeof(tunnel->rule), "%s", rule);
-    if (!start_session(tunnel, client_fd))
+    if (socket_set(client_fd, SOL_TCP, TCP_CORK, 1) || !start_session(tunnel, client_fd))
         return NULL;
     tunnel->client_event = loop_watch(host->loop, client_fd, ANY_EDGE, advance, tunnel);
     return TAKE(tunnel);
