@@ -1,0 +1,65 @@
+"""Measures xdp429 beside its peers, and says which of its targets it meets."""
+
+import argparse
+import dataclasses
+import json
+import pathlib
+import sys
+import time
+import traceback
+
+import netfilter
+import packets
+from results import text_table
+from session import CPUS, Session
+
+SECTIONS = {section.__name__: section for section in [
+    packets.floods, netfilter.netfilter, packets.crowds, packets.admitted, packets.rules,
+    packets.algorithms,
+]}
+
+
+def parse_arguments():
+    sections = "\n".join(f"  {name:12}{section.__doc__}" for name, section in SECTIONS.items())
+    parser = argparse.ArgumentParser(
+        "scripts/bench", description=__doc__, epilog=f"sections:\n{sections}",
+        formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help="all, if none is named")
+    parser.add_argument("--quick", action="store_true", help="one round, for rough figures")
+    parser.add_argument("--json", type=pathlib.Path, metavar="FILE", help="write the figures here")
+    arguments = parser.parse_args()
+    for name in set(arguments.sections) - set(SECTIONS):
+        parser.error(f"no section is named '{name}': see --help")
+    if len(CPUS) < 2:
+        parser.error("this needs two CPUs")
+    return arguments
+
+
+def measure(name, quick):
+    """The section's rows, or None if its work was not really done."""
+    print(f"\n[{name}] {SECTIONS[name].__doc__}", flush=True)
+    start = time.monotonic()
+    try:
+        with Session(quick) as session:
+            rows = list(SECTIONS[name](session))
+    except AssertionError:
+        traceback.print_exc()
+        return None
+    print(f"{text_table(rows)}\n({time.monotonic() - start:.0f} s)", flush=True)
+    return rows
+
+
+def main():
+    arguments = parse_arguments()
+    results = {name: measure(name, arguments.quick) for name in arguments.sections or SECTIONS}
+    failed = [name for name, rows in results.items() if rows is None]
+    met = [row.is_met for rows in results.values() for row in rows or [] if row.target]
+    print(f"\n{sum(met)} of {len(met)} targets met.")
+    if arguments.json:
+        arguments.json.write_text(json.dumps(results, default=dataclasses.asdict, indent=1) + "\n")
+    if failed:
+        sys.exit(f"These sections failed their checks: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main()

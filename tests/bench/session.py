@@ -1,0 +1,92 @@
+"""What a section works with: its hosts and processes, and the taking of turns."""
+
+import collections
+import contextlib
+import itertools
+import json
+import os
+import pathlib
+import statistics
+import subprocess
+import tempfile
+
+from lab.limiter import BINARY, Limiter
+from lab.network import Network
+
+TOOLS = BINARY.parent / "tests" / "bench"
+CPUS = sorted(os.sched_getaffinity(0))
+CLIENT_CPU, SERVER_CPU = CPUS[0], CPUS[-1]
+
+
+@contextlib.contextmanager
+def on_cpu(cpu):
+    """Processes that start within this stay on that CPU."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {cpu})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
+
+
+class Tool:
+    """A program that answers orders, as order.h says."""
+
+    def __init__(self, host, name, *arguments, cpu):
+        with on_cpu(cpu):
+            self._process = host.spawn(TOOLS / name, *arguments, stdin=subprocess.PIPE,
+                                       stdout=subprocess.PIPE, text=True)
+
+    def order(self, **fields):
+        print(json.dumps(fields), file=self._process.stdin, flush=True)
+        answer = self._process.stdout.readline()
+        assert answer, f"{self._process.args[0]} failed at {fields}"
+        return json.loads(answer)
+
+
+class Session(contextlib.ExitStack):
+    """Everything that it makes is removed when it ends."""
+
+    def __init__(self, quick):
+        super().__init__()
+        self.quick = quick
+        self._folder = pathlib.Path(self.enter_context(tempfile.TemporaryDirectory(prefix="bench")))
+        self._numbers = itertools.count()
+
+    def new_path(self):
+        return self._folder / str(next(self._numbers))
+
+    def file(self, text):
+        path = self.new_path()
+        path.write_text(text)
+        return path
+
+    def network(self):
+        return self.enter_context(contextlib.closing(Network()))
+
+    def limiter(self, net, mode="auto"):
+        limiter = Limiter(net.server, self.new_path(), mode)
+
+        @self.callback
+        def close_quietly():
+            with contextlib.redirect_stdout(None):
+                limiter.close()
+
+        return limiter
+
+    def medians(self, trials, rounds=5):
+        """Runs the trials in turn, round after round, so that a noisy spell hits them all.
+
+        A trial returns a figure, or a dictionary of figures.
+        """
+        results = collections.defaultdict(list)
+        for _ in range(1 if self.quick else rounds):
+            for name, trial in trials.items():
+                results[name].append(trial())
+        return {name: median(each) for name, each in results.items()}
+
+
+def median(results):
+    if isinstance(results[0], dict):
+        return {key: median([each[key] for each in results]) for key in results[0]}
+    return statistics.median(results)
