@@ -59,6 +59,6 @@ deb:
 	rm -rf $(BUILD)/deb
 	mkdir -p $(DEB_SOURCE)
 	cp -r Makefile CHANGELOG.md bpf docs include packaging packaging/debian user $(DEB_SOURCE)
-	cd $(DEB_SOURCE) && env -u MAKEFLAGS -u MAKELEVEL dpkg-buildpackage --build=binary --no-sign
+	cd $(DEB_SOURCE) && env -u BUILD -u MAKEFLAGS dpkg-buildpackage --build=binary --no-sign
 	mv $(BUILD)/deb/xdp429_$(VERSION)_*.deb $(BUILD)
 	rm -rf $(BUILD)/deb
