@@ -6,7 +6,7 @@ BPFTOOL ?= $(shell PATH="$$PATH:/usr/sbin" command -v bpftool || echo bpftool)
 CFLAGS ?= -O2 -g
 VERSION := 0.1.0
 
-LIBRARIES := libbpf inih jansson libmicrohttpd gnutls libmnl libevent_core libcrypto
+LIBRARIES := libbpf inih jansson libmicrohttpd gnutls libmnl libevent_core libcrypto ncurses
 WARNINGS := -Wall -Wextra -Werror
 USER_FLAGS := -std=gnu11 -D_GNU_SOURCE -DXDP429_VERSION='"$(VERSION)"' $(WARNINGS) \
 	-Iinclude -Iuser -isystem $(BUILD) $(shell pkg-config --cflags $(LIBRARIES))

@@ -5,7 +5,6 @@
 #include "events.h"
 #include "open_counts.h"
 
-#define KNOWN_FOR_SECONDS 3600
 #define OPEN_RETRY_NS NS_PER_SECOND /* nobody knows when a connection will close */
 
 /* Records that `claim` is refused, for the wait in the workspace's reading. */

@@ -5,7 +5,6 @@
 
 #define EVENTS_PER_SECOND 10
 #define EVENT_BURST 50
-#define LIMITED_FOR_SECONDS 60 /* a refusal after a gap this long starts a new spell */
 #define QUIET_AGE_SECONDS 60
 #define QUIET_GAP_SECONDS 600
 

@@ -27,6 +27,9 @@ enum bucket_table {
 #define SALT_STRIKES 0x1ULL
 #define SALT_KNOWN_CLIENTS 0x2ULL
 
+#define KNOWN_FOR_SECONDS 3600 /* after a handshake */
+#define LIMITED_FOR_SECONDS 60 /* a refusal after a gap this long starts a new spell */
+
 /* In the map `bans`, which rules with ban-after fill. The key is that of the client's bucket. */
 struct ban {
     struct address client;

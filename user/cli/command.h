@@ -16,6 +16,9 @@ enum flag {
     FLAG_FOR,
     FLAG_FROM,
     FLAG_ALL,
+    FLAG_SORT,
+    FLAG_LINES,
+    FLAG_INTERVAL,
     FLAG_FORGET,
     FLAG_FORCE,
     FLAG_JSON,
@@ -95,4 +98,7 @@ enum exit_status command_check(const struct invocation *invocation);
 enum exit_status command_rules(const struct invocation *invocation);
 enum exit_status command_lists(const struct invocation *invocation);
 enum exit_status command_status(const struct invocation *invocation);
+enum exit_status command_top(const struct invocation *invocation);
+enum exit_status command_inspect(const struct invocation *invocation);
+enum exit_status command_dry_run(const struct invocation *invocation);
 enum exit_status command_metrics(const struct invocation *invocation);

@@ -1,5 +1,6 @@
 #include "cli/output.h"
 
+#include "ranges.h"
 #include "rules/value_types.h"
 
 #define TERMINAL_WIDTH 80
@@ -25,6 +26,21 @@ json_t *json_text(const char *text)
     print_escaped(out, text);
     fclose(out);
     return json_string(escaped);
+}
+
+const char *string_in(const json_t *object, const char *key)
+{
+    return json_string_value(json_object_get(object, key));
+}
+
+json_int_t number_in(const json_t *object, const char *key)
+{
+    return json_integer_value(json_object_get(object, key));
+}
+
+json_t *json_seconds(u32 seconds)
+{
+    return seconds == FOREVER ? json_null() : json_integer(seconds);
 }
 
 static json_t *json_key(const struct section *section, const struct key_definition *key)

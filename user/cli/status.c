@@ -137,16 +137,6 @@ static void add_tables(json_t *report, const struct table_usage usage[USAGE_TABL
     json_object_set_new(report, "tables", tables);
 }
 
-static const char *string_in(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
-}
-
-static json_int_t number_in(const json_t *object, const char *key)
-{
-    return json_integer_value(json_object_get(object, key));
-}
-
 static void print_fact(const char *label, const char *text)
 {
     printf("%-11s", label);

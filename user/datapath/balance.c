@@ -1,0 +1,108 @@
+#include "datapath/balance.h"
+
+#include "datapath/clock.h"
+#include "datapath/keys.h"
+#include "datapath/maps.h"
+
+static bool look_up(const struct instance *instance, const char *map, u64 key, void *value)
+{
+    return !bpf_map_lookup_elem(instance_map(instance, map), &key, value);
+}
+
+static const struct rule *rule_of(const struct instance *instance, u16 quota)
+{
+    const struct config *config = instance_config(instance);
+
+    return &config->rules[config->quotas[quota].rule];
+}
+
+static struct balance open_balance(const struct rate *rate, const struct bucket *bucket)
+{
+    u64 open = (s64)bucket->meter.state < 0 ? 0 : bucket->meter.state;
+
+    return (struct balance){rate->limit, excess(rate->limit, open),
+                            .wait_seconds = open >= rate->limit};
+}
+
+static struct balance metered_balance(const struct rate *rate, struct reading reading)
+{
+    return (struct balance){rate->capacity, reading.remaining,
+                            divide_up(reading.wait_ns, NS_PER_SECOND),
+                            divide_up(reading.reset_ns, NS_PER_SECOND), reading.delay_ns};
+}
+
+struct balance balance_of(const struct instance *instance, const struct bucket_view *view)
+{
+    const struct rate *rate = &instance_config(instance)->quotas[view->bucket.quota].rate;
+
+    if (!rate->limit)
+        return (struct balance){.wait_seconds = FOREVER};
+    if (rule_of(instance, view->bucket.quota)->count == COUNT_OPEN_CONNECTIONS)
+        return open_balance(rate, &view->bucket);
+    return metered_balance(rate, instance_read_meter(instance, view));
+}
+
+/* Under a global rule that forged sources can spend, a known client has a second bucket. */
+static bool may_use_known_share(const struct instance *instance, u16 quota,
+                                const struct address *client)
+{
+    const struct rule *rule = rule_of(instance, quota);
+    u32 seen;
+
+    return rule->key == KEY_GLOBAL && rule->count != COUNT_REQUESTS &&
+           rule->count != COUNT_OPEN_CONNECTIONS &&
+           look_up(instance, "known_clients", hash_address(&instance->control->seed, client),
+                   &seen) &&
+           monotonic_seconds() < seen + KNOWN_FOR_SECONDS;
+}
+
+struct balance balance_find(const struct instance *instance, u16 quota,
+                            const struct address *client, struct bucket_view *view)
+{
+    if (instance_find_bucket(instance, quota, client, view)) {
+        view->bucket = (struct bucket){.quota = quota};
+        /* An evicted bucket that had refused comes back as it was. */
+        look_up(instance, "spent_meters", view->key, &view->bucket.meter);
+    }
+
+    struct balance balance = balance_of(instance, view);
+
+    if (!balance.wait_seconds || !may_use_known_share(instance, quota, client))
+        return balance;
+
+    struct bucket_view share = {.key = view->key ^ SALT_KNOWN_CLIENTS};
+
+    look_up(instance, bucket_table_names[TABLE_KEPT], share.key, &share.bucket);
+    share.bucket.quota = quota;
+
+    struct balance known = balance_of(instance, &share);
+
+    return known.wait_seconds < balance.wait_seconds ? known : balance;
+}
+
+u32 seconds_to_wait(u32 until)
+{
+    return until == FOREVER ? FOREVER : excess(until, monotonic_seconds());
+}
+
+u32 balance_ban_wait(const struct instance *instance, u16 slot, const struct address *client)
+{
+    struct ban ban;
+
+    if (!rule_of(instance, slot)->ban_seconds ||
+        !look_up(instance, "bans", key_of_client(instance, slot, client), &ban))
+        return 0;
+    return seconds_to_wait(ban.until);
+}
+
+u64 balance_strikes_left(const struct instance *instance, u16 slot, const struct address *client)
+{
+    struct bucket strikes = {0};
+    struct reading reading;
+
+    look_up(instance, bucket_table_names[TABLE_PROVEN],
+            key_of_client(instance, slot, client) ^ SALT_STRIKES, &strikes);
+    meter_read(&strikes.meter, NULL, &rule_of(instance, slot)->ban_after,
+               (struct instant){.now_ns = monotonic_ns()}, &reading);
+    return reading.remaining;
+}
