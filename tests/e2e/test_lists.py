@@ -115,3 +115,16 @@ def test_the_strictest_rules_leave_neighbours_dhcp_and_path_mtu_working(net, lim
     sender = net.server.socket(net.socket_family, socket.SOCK_DGRAM)
     sender.sendto(bytes(1400), (net.address(), 9))
     wait_until(lambda: "mtu 1300" in net.server.ip(f"route get {net.address()}"), "the path MTU")
+
+
+@pytest.mark.parametrize("family, network", [(4, "198.51.100.0/24"), (6, "2001:db8:c::/48")])
+def test_a_deny_file_spares_a_network_that_the_host_joins_later(net, limiter, network):
+    sink = Sink(net)
+    (limiter.folder / "blocklist.txt").write_text(f"{network}\n{net.address(2)}\n")
+    limiter.run(rules=DNS, settings="deny-file = blocklist.txt")
+    sink.expect(0, of=1)
+    net.server.ip(f"address add {net.address(200)} dev eth0")
+    wait_until(lambda: len(limiter.json("lists")) == 1, "the entry to go")
+    assert f"skipped {network}" in limiter.log()
+    sink.expect(1, of=1)
+    sink.expect(0, of=1, client=2)

@@ -9,6 +9,7 @@
 
 #include "agent/crew.h"
 #include "agent/notify.h"
+#include "datapath/file_lists.h"
 #include "datapath/lifecycle.h"
 #include "datapath/responder.h"
 #include "datapath/rtnetlink.h"
@@ -93,6 +94,7 @@ static int follow_links(struct crew *crew)
 {
     if (!instance_lock(crew->instance)) {
         instance_guard_interfaces(crew->instance);
+        file_lists_follow_addresses(crew->instance);
         instance_unlock(crew->instance);
     }
     if (sandbox_is_linked(&crew->sandbox))

@@ -4,6 +4,9 @@
 #include <ifaddrs.h>
 #include <netinet/in.h>
 
+#include "datapath/change.h"
+#include "datapath/lists.h"
+#include "datapath/live.h"
 #include "rules/values.h"
 
 #define SKIPPED_SHOWN 5
@@ -52,25 +55,39 @@ static const struct address *own_address_in(const struct entries *own, const str
     return NULL;
 }
 
-static int add_deny_files(struct entries *entries, const struct prefixes *denied)
+static bool is_among(const struct prefixes *prefixes, const struct prefix *prefix)
 {
-    AUTO_ENTRIES struct entries own = {0};
-    int error = denied->count ? read_own_addresses(&own) : 0;
-    size_t skipped = 0;
+    for (size_t i = 0; i < prefixes->count; i++) {
+        if (prefixes->items[i].length == prefix->length &&
+            address_equal(&prefixes->items[i].address, &prefix->address))
+            return true;
+    }
+    return false;
+}
 
-    for (size_t i = 0; !error && i < denied->count; i++) {
-        const struct address *ours = own_address_in(&own, &denied->items[i]);
+/* Returns how many it left out. What the operator wrote after `deny` is meant, and stays. */
+static int skip_own_networks(const struct settings *settings, const struct entries *own,
+                             struct entries *entries)
+{
+    size_t before = entries->count;
+    int skipped = 0;
 
-        if (!ours)
-            entries_add(entries, entry_of(&denied->items[i], LIST_DENY, FOREVER));
+    entries->count = 0;
+    for (size_t i = 0; i < before; i++) {
+        struct prefix client = entry_client(&entries->items[i]);
+        const struct address *ours =
+            entries->items[i].kind == LIST_DENY ? own_address_in(own, &client) : NULL;
+
+        if (!ours || is_among(&settings->deny.written.prefixes, &client))
+            entries->items[entries->count++] = entries->items[i];
         else if (++skipped <= SKIPPED_SHOWN)
             report_warning("deny-file: skipped %s, which holds this host's own address %s",
-                           format_client(&denied->items[i]).text, format_address(ours).text);
+                           format_client(&client).text, format_address(ours).text);
     }
     if (skipped > SKIPPED_SHOWN)
-        report_warning("deny-file: skipped %zu more entries for this host's own networks",
+        report_warning("deny-file: skipped %d more entries for this host's own networks",
                        skipped - SKIPPED_SHOWN);
-    return error;
+    return skipped;
 }
 
 static void add_all(struct entries *entries, const struct prefixes *clients, enum list_kind kind)
@@ -81,10 +98,49 @@ static void add_all(struct entries *entries, const struct prefixes *clients, enu
 
 int file_lists_gather(const struct settings *settings, struct entries *entries)
 {
+    AUTO_ENTRIES struct entries own = {0};
+    int error = settings->deny.read.prefixes.count ? read_own_addresses(&own) : 0;
+
     add_all(entries, &settings->allow.written.prefixes, LIST_ALLOW);
     add_all(entries, &settings->allow.read.prefixes, LIST_ALLOW);
     add_all(entries, &settings->trusted_proxies.written.prefixes, LIST_TRUSTED_PROXY);
     add_all(entries, &settings->trusted_proxies.read.prefixes, LIST_TRUSTED_PROXY);
     add_all(entries, &settings->deny.written.prefixes, LIST_DENY);
-    return add_deny_files(entries, &settings->deny.read.prefixes);
+    add_all(entries, &settings->deny.read.prefixes, LIST_DENY);
+    skip_own_networks(settings, &own, entries);
+    return error;
+}
+
+/* Addresses come and go often, and a list can be long, so look before reading it. */
+static bool denies_any(const struct instance *instance, const struct entries *own)
+{
+    struct standing standing;
+
+    for (size_t i = 0; i < own->count; i++) {
+        if (!instance_look_up(instance, &own->items[i].address, &standing) &&
+            standing.denied_until[LIST_FILE])
+            return true;
+    }
+    return false;
+}
+
+int file_lists_follow_addresses(struct instance *instance)
+{
+    AUTO_LIVE_RULES struct live_rules *live = NULL;
+    AUTO_ENTRIES struct entries entries = {0};
+    AUTO_ENTRIES struct entries own = {0};
+    int error = live_rules_read(instance, &live);
+
+    if (error || !live->ruleset->settings.deny.files.count)
+        return error;
+    error = read_own_addresses(&own);
+    if (error || !denies_any(instance, &own))
+        return error;
+    error = instance_lists_read(instance, LIST_FILE, &entries);
+    if (error || !skip_own_networks(&live->ruleset->settings, &own, &entries))
+        return error;
+
+    AUTO_CHANGE struct change change = change_begin(instance);
+
+    return change_lists(&change, LIST_FILE, &entries) ?: change_commit(&change);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "datapath/entries.h"
+#include "datapath/instance.h"
 #include "rules/model.h"
 
 /*
@@ -9,3 +10,6 @@
  * own addresses are left out, with a warning.
  */
 int file_lists_gather(const struct settings *settings, struct entries *entries);
+
+/* Does the same for addresses that came later, as DHCP's may at boot. It needs the lock. */
+int file_lists_follow_addresses(struct instance *instance);
