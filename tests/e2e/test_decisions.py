@@ -168,6 +168,13 @@ def test_only_local_callers_and_trusted_proxies_may_ask(net, limiter):
     assert not may_ask(net.client.socket(), net.server_address)
 
 
+def test_an_address_that_comes_later_is_warned_of_and_then_served(net, limiter):
+    limiter.run(rules=SITE, settings="decisions = 172.17.0.1:9430")
+    assert "172.17.0.1 is not an address of this host" in limiter.log()
+    net.server.ip("address add 172.17.0.1/32 dev lo")
+    assert statuses(Connection(net.server.socket(), ("172.17.0.1", 9430)), 1) == [200]
+
+
 def test_a_unix_socket_is_for_the_group_of_its_folder_and_outlasts_a_crash(net, limiter, folder):
     path = folder / "decisions"
     os.chown(folder, -1, 33)

@@ -56,10 +56,17 @@ static socklen_t address_of(const struct endpoint *endpoint, union socket_addres
 
 static int bind_ip(int fd, const struct listening *listening)
 {
+    struct address host = socket_address_host(&listening->address);
+
+    if (!socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1) &&
+        !bind(fd, &listening->address.any, listening->size))
+        return 0;
     /* A container bridge may get its address only after we have started. */
-    if (socket_set(fd, SOL_IP, IP_FREEBIND, 1) || socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1) ||
+    if (errno != EADDRNOTAVAIL || socket_set(fd, SOL_IP, IP_FREEBIND, 1) ||
         bind(fd, &listening->address.any, listening->size))
         return -errno;
+    report_warning("%s is not an address of this host; nothing can reach port %u until it is",
+                   format_address(&host).text, socket_address_port(&listening->address));
     return 0;
 }
 
