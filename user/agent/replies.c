@@ -51,9 +51,10 @@ enum MHD_Result replies_send(const struct http_server *server, struct MHD_Connec
     reply_split(&buffer, &parts);
     response = must(MHD_create_response_from_buffer(parts.body_size, (void *)parts.body,
                                                     MHD_RESPMEM_MUST_COPY));
-    /* It declines Content-Length, and writes its own. */
+    /* It writes its own Content-Length and Date, and declines only the first of ours. */
     for (size_t i = 0; i < parts.header_count; i++)
-        MHD_add_response_header(response, parts.headers[i].name, parts.headers[i].value);
+        if (strcmp(parts.headers[i].name, "Date") != 0)
+            MHD_add_response_header(response, parts.headers[i].name, parts.headers[i].value);
     if (parts.status == MHD_HTTP_NO_CONTENT)
         allow_requested_headers(connection, response);
     return http_send(server, connection, parts.status, response);
