@@ -1,21 +1,26 @@
 """Measures xdp429 beside its peers, and says which of its targets it meets."""
 
 import argparse
-import dataclasses
-import json
 import pathlib
 import sys
 import time
 import traceback
 
+import agent
+import bulk
 import netfilter
+import operations
 import packets
-from results import text_table
+import publish
+import siege
+import web
+from results import text_table, to_json
 from session import CPUS, Session
 
 SECTIONS = {section.__name__: section for section in [
-    packets.floods, netfilter.netfilter, packets.crowds, packets.admitted, packets.rules,
-    packets.algorithms,
+    siege.siege, packets.floods, netfilter.netfilter, packets.crowds, packets.admitted,
+    packets.rules, packets.algorithms, web.refusals, web.requests, web.quotas, bulk.bulk,
+    agent.responder, agent.decisions, operations.operations, operations.memory,
 ]}
 
 
@@ -27,6 +32,8 @@ def parse_arguments():
     parser.add_argument("sections", nargs="*", metavar="SECTION", help="all, if none is named")
     parser.add_argument("--quick", action="store_true", help="one round, for rough figures")
     parser.add_argument("--json", type=pathlib.Path, metavar="FILE", help="write the figures here")
+    parser.add_argument("--publish", action="store_true",
+                        help="put the figures in docs/speed.md, and redraw its chart")
     arguments = parser.parse_args()
     for name in set(arguments.sections) - set(SECTIONS):
         parser.error(f"no section is named '{name}': see --help")
@@ -42,7 +49,7 @@ def measure(name, quick):
     try:
         with Session(quick) as session:
             rows = list(SECTIONS[name](session))
-    except AssertionError:
+    except (AssertionError, OSError):
         traceback.print_exc()
         return None
     print(f"{text_table(rows)}\n({time.monotonic() - start:.0f} s)", flush=True)
@@ -52,11 +59,14 @@ def measure(name, quick):
 def main():
     arguments = parse_arguments()
     results = {name: measure(name, arguments.quick) for name in arguments.sections or SECTIONS}
-    failed = [name for name, rows in results.items() if rows is None]
-    met = [row.is_met for rows in results.values() for row in rows or [] if row.target]
+    measured = {name: rows for name, rows in results.items() if rows}
+    failed = [name for name in results if name not in measured]
+    met = [row.is_met for rows in measured.values() for row in rows if row.target]
     print(f"\n{sum(met)} of {len(met)} targets met.")
     if arguments.json:
-        arguments.json.write_text(json.dumps(results, default=dataclasses.asdict, indent=1) + "\n")
+        arguments.json.write_text(to_json(measured))
+    if arguments.publish:
+        publish.publish({name: each.__doc__ for name, each in SECTIONS.items()}, measured)
     if failed:
         sys.exit(f"These sections failed their checks: {', '.join(failed)}")
 

@@ -43,9 +43,9 @@ class Firewall:
     """What its limit passes is counted and then dropped, so that the stack adds nothing."""
 
     def __init__(self, session, limits):
-        net = session.network()
-        self.host = net.server
-        self._wire = Wire(net)
+        self.net = session.network()
+        self.host = self.net.server
+        self._wire = Wire(self.net)
         self._limits = limits
         self.load(limits)
 
@@ -78,6 +78,15 @@ class Hashlimit(Firewall):
         return int(listing.splitlines()[-1].split()[0])
 
 
+class Attached(Nftables):
+    """xdp429 with its agent, under the connection rule that answers."""
+
+    def __init__(self, session):
+        super().__init__(session, limits=False)
+        self._limits = True
+        session.limiter(self.net).run("--port 80 --count connections --limit 10/s")
+
+
 def netfilter(session):
     """Floods beside netfilter: time for each packet, above a bare drop at the same hook"""
     firewalls = {"nftables": [Nftables(session, limits) for limits in (True, False)],
@@ -94,3 +103,9 @@ def netfilter(session):
     for work, figures in session.medians(trials, rounds=7).items():
         better = min(figures[name] for name in firewalls)
         yield Row.of(work, "ns", figures, at_most(better / 10, "1/10 of the better"))
+
+    wired = {name: limiting for name, (limiting, _) in firewalls.items()}
+    wired |= {OURS: Attached(session), "bare drop": firewalls["nftables"][1]}
+    yield Row.of("1,024 sources, all through the veth, the sender's time included", "ns",
+                 session.medians({name: functools.partial(each.cost, Traffic(10))
+                                  for name, each in wired.items()}, rounds=7))

@@ -8,6 +8,7 @@ ALGORITHMS = ["token-bucket", "fixed-window", "sliding-window", "sliding-log"]
 HOOKS = {"xdp": "XDP", "tc": "TC"}
 ONE_SOURCE = Traffic(source_bits=0)
 OUR_FLOOD = FLOOD.but(subjects=(OURS,))
+OUR_ADMITTED = ADMITTED.but(subjects=(OURS,))
 
 
 def against_textbook(session, cases):
@@ -19,7 +20,7 @@ def against_textbook(session, cases):
 
 
 def near(plain):
-    return at_most(max(1.5 * plain, plain + 10), "1.5× plain, or +10")
+    return at_most(max(1.5 * plain, plain + 10), "1.5×, or +10")
 
 
 def floods(session):
@@ -88,23 +89,36 @@ def rules(session):
         "IPv6": OUR_FLOOD.but(traffic=Traffic(families=IPV6)),
         "IPv4 and IPv6 mixed": OUR_FLOOD.but(traffic=Traffic(families=BOTH_FAMILIES)),
         "fleet": fleet,
-        "host admits": ADMITTED.but(subjects=(OURS,)),
-        "fleet admits": ADMITTED.but(subjects=(OURS,), rule=fleet.rule, others=fleet.others),
-    }) | Rig(session).trials({"A deny list of 1 M addresses": OUR_FLOOD.but(others=denying)})
+        "host admits": OUR_ADMITTED,
+        "fleet admits": OUR_ADMITTED.but(rule=fleet.rule, others=fleet.others),
+    }) | Rig(session).trials({
+        "A deny list of 1 M addresses": OUR_FLOOD.but(others=denying),
+        "list admits": OUR_ADMITTED.but(others=denying),
+    })
     costs = {name: each[OURS] for name, each in session.medians(trials).items()}
     plain, host = costs.pop("plain"), costs.pop("host admits")
     shared = [("`scope = fleet`", costs.pop("fleet"), plain),
               ("`scope = fleet`, admitted packets", costs.pop("fleet admits"), host)]
+    listed = costs.pop("list admits")
     for work, cost in costs.items():
         yield Row(work, "ns", cost, {"plain": plain}, near(plain))
+    yield Row("The same list, admitted packets", "ns", listed, {"plain": host})
     for work, cost, alone in shared:
         yield Row(work, "ns", cost, {"plain": alone}, at_most(1.1 * alone, "plain +10%"))
 
 
 def algorithms(session):
-    """A flood of 1,024 sources in XDP, by algorithm: time for each packet"""
-    costs = session.medians(Rig(session).trials(
-        {name: OUR_FLOOD.but(rule=f"count = packets\nalgorithm = {name}") for name in ALGORITHMS}))
-    plain = costs.pop("token-bucket")[OURS]
-    for name, cost in costs.items():
-        yield Row(name, "ns", cost[OURS], {"token-bucket": plain}, near(plain))
+    """Packets of 1,024 sources in XDP, by algorithm: time for each"""
+    def under(case, names):
+        costs = session.medians(rig.trials(
+            {name: case.but(rule=f"count = packets\nalgorithm = {name}") for name in names}))
+        plain = costs.pop("token-bucket")[OURS]
+        return [(name, cost[OURS], plain) for name, cost in costs.items()]
+
+    rig = Rig(session)
+    for name, cost, plain in under(OUR_FLOOD, ALGORITHMS):
+        yield Row(f"Refused, {name}", "ns", cost, {"token-bucket": plain}, near(plain))
+    # No sliding log is long enough to admit this many.
+    for name, cost, plain in under(OUR_ADMITTED, ALGORITHMS[:-1]):
+        yield Row(f"Admitted, {name}", "ns", cost, {"token-bucket": plain},
+                  at_most(2 * plain, "twice"))

@@ -1,6 +1,7 @@
 """Figures, their targets, and the table that shows them."""
 
 import dataclasses
+import json
 import operator
 
 OURS = "xdp429"
@@ -29,18 +30,17 @@ class Row:
         peers = {name: figure for name, figure in figures.items() if name != OURS}
         return cls(work, unit, figures[OURS], peers, target, **options)
 
-    @classmethod
-    def from_json(cls, fields):
-        return cls(**fields | {"target": fields["target"] and Target(**fields["target"])})
-
     @property
     def is_met(self):
         compare = operator.ge if self.target.is_floor else operator.le
         return compare(self.ours, self.target.bound)
 
+    def show(self, figure):
+        return f"{number(figure)}{'' if self.unit[0] in '/%' else ' '}{self.unit}"
+
     def cells(self):
         peers = ", ".join(f"{name} {number(figure)}" for name, figure in self.peers.items())
-        cells = [self.work, f"{number(self.ours)} {self.unit}", peers]
+        cells = [self.work, self.show(self.ours), peers]
         if not self.target:
             return [*cells, "", ""]
         sign = "≥" if self.target.is_floor else "≤"
@@ -68,3 +68,13 @@ def text_table(rows):
     lines = [HEADINGS, *(row.cells() for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def to_json(sections):
+    """`sections` maps each name to its rows."""
+    return json.dumps(sections, default=dataclasses.asdict, indent=1, ensure_ascii=False) + "\n"
+
+
+def from_json(text):
+    return {name: [Row(**row | {"target": row["target"] and Target(**row["target"])})
+                   for row in rows] for name, rows in json.loads(text).items()}
