@@ -79,12 +79,12 @@ class Hashlimit(Firewall):
 
 
 class Attached(Nftables):
-    """xdp429 with its agent, under the connection rule that answers."""
+    """xdp429 with its agent, in front of the firewall that only counts and drops."""
 
-    def __init__(self, session):
+    def __init__(self, session, count):
         super().__init__(session, limits=False)
         self._limits = True
-        session.limiter(self.net).run("--port 80 --count connections --limit 10/s")
+        session.limiter(self.net).run(f"--port 80 --count {count} --limit 10/s")
 
 
 def netfilter(session):
@@ -104,8 +104,12 @@ def netfilter(session):
         better = min(figures[name] for name in firewalls)
         yield Row.of(work, "ns", figures, at_most(better / 10, "1/10 of the better"))
 
-    wired = {name: limiting for name, (limiting, _) in firewalls.items()}
-    wired |= {OURS: Attached(session), "bare drop": firewalls["nftables"][1]}
-    yield Row.of("1,024 sources, all through the veth, the sender's time included", "ns",
-                 session.medians({name: functools.partial(each.cost, Traffic(10))
-                                  for name, each in wired.items()}, rounds=7))
+    peers = {name: limiting for name, (limiting, _) in firewalls.items()}
+    peers["bare drop"] = firewalls["nftables"][1]
+    ours = {"packet rule": Attached(session, "packets"),
+            "connection rule that answers": Attached(session, "connections")}
+    figures = session.medians({name: functools.partial(each.cost, Traffic(10))
+                               for name, each in (peers | ours).items()}, rounds=7)
+    for kind in ours:
+        yield Row(f"1,024 sources, sender and veth included, {kind}", "ns", figures[kind],
+                  {name: figures[name] for name in peers})

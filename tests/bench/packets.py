@@ -119,6 +119,6 @@ def algorithms(session):
     for name, cost, plain in under(OUR_FLOOD, ALGORITHMS):
         yield Row(f"Refused, {name}", "ns", cost, {"token-bucket": plain}, near(plain))
     # No sliding log is long enough to admit this many.
-    for name, cost, plain in under(OUR_ADMITTED, ALGORITHMS[:-1]):
+    for name, cost, plain in under(OUR_ADMITTED.but(per_second=1_000_000), ALGORITHMS[:-1]):
         yield Row(f"Admitted, {name}", "ns", cost, {"token-bucket": plain},
                   at_most(2 * plain, "twice"))
