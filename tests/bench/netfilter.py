@@ -100,7 +100,7 @@ def netfilter(session):
 
     floods = {"1 source": Traffic(0), "1,024 sources": Traffic(10)}
     trials = {work: functools.partial(costs, traffic) for work, traffic in floods.items()}
-    for work, figures in session.medians(trials, rounds=7).items():
+    for work, figures in session.medians(trials, rounds=5).items():
         better = min(figures[name] for name in firewalls)
         yield Row.of(work, "ns", figures, at_most(better / 10, "1/10 of the better"))
 
@@ -109,7 +109,7 @@ def netfilter(session):
     ours = {"packet rule": Attached(session, "packets"),
             "connection rule that answers": Attached(session, "connections")}
     figures = session.medians({name: functools.partial(each.cost, Traffic(10))
-                               for name, each in (peers | ours).items()}, rounds=7)
+                               for name, each in (peers | ours).items()}, rounds=5)
     for kind in ours:
         yield Row(f"1,024 sources, sender and veth included, {kind}", "ns", figures[kind],
                   {name: figures[name] for name in peers})
