@@ -6,9 +6,13 @@ BPFTOOL ?= $(shell PATH="$$PATH:/usr/sbin" command -v bpftool || echo bpftool)
 CFLAGS ?= -O2 -g
 VERSION := 0.1.0
 
-LIBRARIES := libbpf inih jansson libmicrohttpd gnutls libmnl libevent_core libcrypto ncurses
+LIBRARIES := libbpf inih jansson libmicrohttpd gnutls libmnl libevent_core libcrypto ncurses hiredis
+# Only hiredis 1.0 and later has TLS.
+HIREDIS_SSL := $(shell pkg-config --exists hiredis_ssl && echo hiredis_ssl libssl)
+LIBRARIES += $(HIREDIS_SSL)
 WARNINGS := -Wall -Wextra -Werror
 USER_FLAGS := -std=gnu11 -D_GNU_SOURCE -DXDP429_VERSION='"$(VERSION)"' $(WARNINGS) \
+	$(if $(HIREDIS_SSL),-DHAVE_HIREDIS_SSL) \
 	-Iinclude -Iuser -isystem $(BUILD) $(shell pkg-config --cflags $(LIBRARIES))
 USER_LIBS := $(shell pkg-config --libs $(LIBRARIES)) -pthread -lm
 BPF_FLAGS := -std=gnu11 -O2 -g -target bpf -mcpu=v3 $(WARNINGS) -Iinclude \

@@ -3,6 +3,7 @@
 
 #include "bucket_tables.h"
 #include "events.h"
+#include "fleet_queue.h"
 #include "open_counts.h"
 
 #define OPEN_RETRY_NS NS_PER_SECOND /* nobody knows when a connection will close */
@@ -126,16 +127,23 @@ STAGE int use_known_share(struct workspace *work, const struct claim *claim,
         return false;
     }
     struct claim *share = known_clients_claim(work, claim);
-    struct meter *meter = &bucket_of(work, share, step != KNOWN_PEEK)->meter;
+    struct bucket *bucket = bucket_of(work, share, step != KNOWN_PEEK);
+    struct meter *meter = &bucket->meter;
     struct meter_log *log = log_of(work, share, rate, step != KNOWN_PEEK);
     u64 cost = work->question.cost;
 
-    if (step == KNOWN_FORCE)
-        return meter_force(meter, log, rate, cost, instant_from(&work->now), rate->capacity);
     /* A refusal leaves its own wait, which forged sources cannot lengthen. */
     if (step == KNOWN_PEEK)
         return meter_peek(meter, log, rate, cost, instant_from(&work->now), &work->reading);
-    return meter_take(meter, log, rate, cost, instant_from(&work->now), &work->reading);
+    if (step == KNOWN_FORCE
+            ? !meter_force(meter, log, rate, cost, instant_from(&work->now), rate->capacity)
+            : !meter_take(meter, log, rate, cost, instant_from(&work->now), &work->reading))
+        return false;
+    const struct config *config = config_of(work);
+
+    if (config && is_fleet_claim(config, &work->side_claim))
+        note_spent(work, &work->side_claim, bucket);
+    return true;
 }
 
 INLINE int refuse_open(struct workspace *work, struct claim *claim)
@@ -192,6 +200,8 @@ INLINE bool charge_claim_in(struct workspace *work, const struct config *config,
         return note_refusal(work, claim, bucket);
     claim->taken = true;
     __sync_fetch_and_add(&bucket->passed, work->question.decisions);
+    if (rule->fleet && !claim->as_known_client)
+        note_spent(work, claim, bucket);
     if (UNLIKELY(work->reading.delay_ns > work->ruling.delay_ns) && rule->action != ACTION_LOG)
         work->ruling.delay_ns = work->reading.delay_ns;
     return true;
@@ -224,6 +234,8 @@ STAGE int refund_claim(struct workspace *work, struct claim *claim)
     __sync_fetch_and_add(&bucket->passed, -(u64)work->question.decisions);
     if (claim->as_known_client)
         bucket = bucket_of(work, known_clients_claim(work, claim), false);
+    if (is_fleet_claim(config, claim))
+        note_refunded(work, bucket);
     meter_refund(&bucket->meter, NULL, rate, work->question.cost, instant_from(&work->now));
     return 0;
 }

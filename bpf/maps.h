@@ -11,6 +11,7 @@
 #include "control.h"
 #include "cpu.h"
 #include "decision.h"
+#include "fleet.h"
 #include "records.h"
 
 #define ARRAY_MAP(name, value_type, entries)    \
@@ -42,6 +43,7 @@ ARRAY_MAP(cpus, struct cpu, 1);             /* possible CPUs + DECISION_CALLERS 
 ARRAY_MAP(workspaces, struct workspace, 1); /* likewise */
 ARRAY_MAP(decisions, struct decision, DECISION_CALLERS);
 ARRAY_MAP(sightings, struct sightings, 1);
+ARRAY_MAP(fleet, struct fleet, 1);
 
 struct {
     __uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);

@@ -1,6 +1,7 @@
 /* The entry points. Each parses, hands over to the stages, and speaks its hook's verdicts. */
 
 #include "decide.h"
+#include "fleet_exchange.h"
 #include "gate.h"
 #include "inbound.h"
 #include "outbound.h"
@@ -233,4 +234,10 @@ SEC("raw_tp")
 int decide(struct bpf_raw_tracepoint_args *call)
 {
     return answer_caller(call->args[0]);
+}
+
+SEC("raw_tp")
+int exchange(struct bpf_raw_tracepoint_args *call)
+{
+    return exchange_spending(call->args[0]);
 }

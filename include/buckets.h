@@ -14,6 +14,7 @@ struct bucket {
     u32 born;       /* seconds of CLOCK_MONOTONIC */
     u32 refused_at; /* likewise; 0 for never */
     u16 quota;
+    u32 fleet_memory; /* see limiter/fold.h */
 };
 
 enum bucket_table {

@@ -59,6 +59,11 @@ static int apply_rules(struct crew *crew)
         replace_all_workers(crew);
     crew->positions[ROLE_RESPONDER].stale |= certificates_update(&crew->certificates, ruleset);
     error = move_sockets(crew, false) ?: error;
+
+    int fleet_changed = fleet_access_update(&crew->liaison.access, &ruleset->settings.fleet);
+
+    crew->positions[ROLE_FLEET].stale |= fleet_changed > 0;
+    error = fleet_changed < 0 ? fleet_changed : error;
     malloc_trim(0);
     return error;
 }
@@ -144,6 +149,7 @@ static int tick(struct crew *crew, bool with_chores)
     }
     if (rules_changed || links_changed || with_chores)
         crew_fill(crew);
+    liaison_tick(&crew->liaison, crew->instance, &crew->live->ruleset->settings.fleet);
     return 0;
 }
 

@@ -13,6 +13,7 @@ static const struct duty *const duties[ROLES] = {
     [ROLE_RESPONDER] = &responder_duty,
     [ROLE_OBSERVER] = &observer_duty,
     [ROLE_DECIDER] = &decider_duty,
+    [ROLE_FLEET] = &fleet_duty,
 };
 
 int crew_init(struct crew *crew)
@@ -58,6 +59,7 @@ void crew_free(struct crew *crew)
     for (int i = 0; i < RETIREES_MAX; i++)
         end_worker(&crew->retirees[i]);
     sandbox_close(&crew->sandbox);
+    liaison_free(&crew->liaison);
     forget_secrets(crew);
     munmap(crew->turn, sizeof(pthread_mutex_t));
     cleanup_close(&crew->link_news);
@@ -80,6 +82,8 @@ static int shed(struct crew *crew, enum role role)
             close(sandbox->listeners[i]);
         close(sandbox->queue);
     }
+    if (role != ROLE_FLEET)
+        liaison_free(&crew->liaison);
     close(sandbox->namespace);
     close(sandbox->steering);
     close(crew->claim);
@@ -103,6 +107,7 @@ static void become_worker(struct crew *crew, enum role role, pid_t supervisor, i
         .sandbox = &crew->sandbox,
         .certificates = crew->certificates,
         .ticket_key = &crew->ticket_key,
+        .fleet = &crew->liaison.post,
         .turn = crew->turn,
     };
     worker_run(duties[role], &post, &crew->identity, supervisor, ready);
@@ -116,6 +121,8 @@ static int hire(struct crew *crew, enum role role)
     int ends[2];
     char byte;
 
+    if (role == ROLE_FLEET && liaison_open(&crew->liaison, crew->instance))
+        return -ECHILD;
     if (pipe2(ends, O_CLOEXEC))
         return report_errno(errno, "cannot start %s", duties[role]->name);
     ready = ends[0];
@@ -153,8 +160,11 @@ int crew_fill(struct crew *crew)
 
     for (enum role role = 0; role < ROLES; role++) {
         struct position *position = &crew->positions[role];
-        bool wanted = role != ROLE_DECIDER || position->listening.fd >= 0;
+        bool wanted = role == ROLE_FLEET ? crew->liaison.access.description != NULL
+                                         : role != ROLE_DECIDER || position->listening.fd >= 0;
 
+        if (position->stale && !duties[role]->retire)
+            end_worker(&position->worker);
         if (position->stale && position->worker)
             retire(crew, position);
         position->stale = false;

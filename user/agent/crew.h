@@ -1,6 +1,7 @@
 /* The supervisor's workers, and all that they inherit from it. */
 #pragma once
 
+#include "agent/fleet_liaison.h"
 #include "agent/sockets.h"
 #include "agent/worker.h"
 
@@ -8,6 +9,7 @@ enum role {
     ROLE_RESPONDER,
     ROLE_OBSERVER,
     ROLE_DECIDER,
+    ROLE_FLEET,
     ROLES,
 };
 
@@ -20,6 +22,7 @@ struct crew {
     struct sandbox sandbox;
     struct certificates *certificates;
     gnutls_datum_t ticket_key; /* the same for every responder, so that sessions resume */
+    struct liaison liaison;
     pthread_mutex_t *turn;
     int claim; /* these two are the supervisor's alone, and its workers close them */
     int link_news;

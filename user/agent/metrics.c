@@ -74,6 +74,15 @@ static const struct fixed_series agent_series[] = {
     {"log_drops_total", "Log lines that could not be written.", NULL, COUNTER_LINES_SKIPPED},
     {"scrape_failures_total", "Scrapes that failed.", NULL, COUNTER_FAILED_SCRAPES},
     {"worker_crashes_total", "Workers of the agent that died.", NULL, COUNTER_WORKER_CRASHES},
+    {"fleet_up", "Whether this host is sharing with its fleet.", NULL, COUNTER_FLEET_UP},
+    {"fleet_hosts", "Hosts heard from lately, this one included.", NULL, COUNTER_FLEET_HOSTS},
+    {"fleet_records_total", "Records of one client's spending.", "direction=\"sent\"",
+     COUNTER_FLEET_SENT},
+    {NULL, NULL, "direction=\"received\"", COUNTER_FLEET_FOLDED},
+    {"fleet_failures_total", "Exchanges with the fleet's server that failed.", NULL,
+     COUNTER_FLEET_FAILURES},
+    {"fleet_malformed_total", "Values in the fleet's server that were ignored.", NULL,
+     COUNTER_FLEET_MALFORMED},
 };
 
 _Static_assert(LENGTH_OF(tally_series) == TALLIES, "every tally needs a series");
@@ -234,6 +243,7 @@ static void write_tables(struct scrape *scrape)
 
 static void write_agent(struct scrape *scrape)
 {
+    bool has_fleet = scrape->ruleset->settings.fleet.server.kind != ENDPOINT_OFF;
     u64 values[AGENT_COUNTERS];
 
     for (int i = 0; i < AGENT_COUNTERS; i++)
@@ -241,6 +251,10 @@ static void write_agent(struct scrape *scrape)
     /* An agent that has gone holds nothing, whatever it last said. */
     if (!scrape->status.agent_alive)
         values[COUNTER_OPEN_PLAIN] = values[COUNTER_OPEN_TLS] = values[COUNTER_QUEUED_PACKETS] = 0;
+    if (!scrape->status.agent_alive || !has_fleet)
+        values[COUNTER_FLEET_UP] = values[COUNTER_FLEET_HOSTS] = 0;
+    begin(scrape, "fleet_configured", "Whether the rules name a fleet.");
+    bare_sample(scrape, has_fleet);
     begin(scrape, "responder_capacity", "Connections that each listener can have open.");
     bare_sample(scrape, SEATS);
     write_fixed(scrape, agent_series, LENGTH_OF(agent_series), values);

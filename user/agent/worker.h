@@ -16,6 +16,7 @@
 #include "datapath/live.h"
 
 struct event_base;
+struct fleet_post;
 
 /* What a worker inherits. */
 struct post {
@@ -26,17 +27,18 @@ struct post {
     const struct sandbox *sandbox;
     const struct certificates *certificates;
     const gnutls_datum_t *ticket_key;
+    const struct fleet_post *fleet;
     pthread_mutex_t *turn; /* shared by all of the agent's processes, and robust */
 };
 
 struct duty {
     const char *name;
     int (*start)(struct post *post);
-    void (*retire)(void);
+    void (*retire)(void); /* NULL for a duty whose worker is simply ended */
     bool (*is_idle)(void);
 };
 
-extern const struct duty responder_duty, observer_duty, decider_duty;
+extern const struct duty responder_duty, observer_duty, decider_duty, fleet_duty;
 
 struct identity {
     uid_t uid;

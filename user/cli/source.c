@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "agent/certificates.h"
+#include "agent/fleet_access.h"
 #include "cli/arguments.h"
 #include "datapath/compile.h"
 #include "rules/value_types.h"
@@ -68,7 +69,7 @@ static int finish_loading(const struct invocation *invocation, struct ruleset *r
     for (size_t i = 0; i < ruleset->rule_count; i++)
         if (source_check_certificates(ruleset, &ruleset->rules[i]))
             return -EINVAL;
-    return 0;
+    return fleet_access_check(&ruleset->settings.fleet) ? -EINVAL : 0;
 }
 
 int source_load_file(const struct invocation *invocation, const char *file, struct source *source)

@@ -1,6 +1,7 @@
 /* The report is built as JSON, and the text is printed from that. */
 #include "datapath/status.h"
 
+#include "agent/counters.h"
 #include "buckets.h"
 #include "cli/output.h"
 #include "cli/saved_plans.h"
@@ -93,6 +94,20 @@ static void add_attachment(json_t *report, const struct instance_status *status)
                                  "and 429s over TLS need one: run 'xdp429 agent'"));
 }
 
+static void add_fleet(json_t *report, const struct instance *instance, const char *url,
+                      bool agent_alive)
+{
+    bool sharing = agent_alive && counter_read(instance, COUNTER_FLEET_UP);
+    json_int_t hosts = sharing ? (json_int_t)counter_read(instance, COUNTER_FLEET_HOSTS) : 0;
+
+    json_object_set_new(
+        report, "fleet",
+        json_pack("{so sb sI}", "server", json_text(url), "sharing", sharing, "hosts", hosts));
+    if (!sharing)
+        note(report, json_sprintf("this host enforces its fleet's limits alone: %s",
+                                  agent_alive ? "the agent's log says why" : "it has no agent"));
+}
+
 static void add_counters(json_t *report, const struct ruleset *ruleset,
                          const struct counters *counters)
 {
@@ -144,6 +159,16 @@ static void print_fact(const char *label, const char *text)
     putchar('\n');
 }
 
+static void print_fleet(const json_t *fleet)
+{
+    json_int_t hosts = number_in(fleet, "hosts");
+    AUTO_FREE char *text = hosts ? text_format("%s, sharing among %lld host%s",
+                                               string_in(fleet, "server"), hosts, plural(hosts))
+                                 : text_format("%s, not sharing", string_in(fleet, "server"));
+
+    print_fact("fleet", text);
+}
+
 static void print_rules(const json_t *rules)
 {
     int width = (int)strlen("RULE");
@@ -178,6 +203,8 @@ static void print_as_text(const json_t *report)
         "interface",
         short_format("%s, mode %s", string_in(item, "name"), string_in(item, "mode")).text);
     print_fact("agent", json_is_true(json_object_get(report, "agent")) ? "running" : "not running");
+    if (json_object_get(report, "fleet"))
+        print_fleet(json_object_get(report, "fleet"));
     print_fact("file", file ? file : "none: the rules came from flags");
     for (i = 0; i < BUCKET_TABLES; i++)
         buckets += number_in(json_array_get(json_object_get(report, "tables"), i), "entries");
@@ -213,6 +240,8 @@ enum exit_status command_status(const struct invocation *invocation)
     instance_counters(instance, live, counters);
     json_object_set_new(report, "attached", json_true());
     add_attachment(report, &status);
+    if (live->ruleset->settings.fleet.server.kind != ENDPOINT_OFF)
+        add_fleet(report, instance, live->ruleset->settings.fleet.server.url, status.agent_alive);
     add_file(report, instance, live);
     add_counters(report, live->ruleset, counters);
     add_tables(report, usage);

@@ -21,7 +21,7 @@ int instance_lists_read(const struct instance *instance, enum list_source source
     return error;
 }
 
-static int commit_lists(struct instance *instance, struct entries *entries)
+int instance_lists_write(struct instance *instance, struct entries *entries)
 {
     if (entries->count > MAX_LIST_ENTRIES)
         return report_error(E2BIG, "commands can allow and ban at most %d clients",
@@ -74,7 +74,7 @@ int instance_lists_add(struct instance *instance, const struct entry *entries, s
     list.count = kept;
     for (size_t i = 0; i < added.count; i++)
         entries_add(&list, added.items[i]);
-    return commit_lists(instance, &list);
+    return instance_lists_write(instance, &list);
 }
 
 #define EVERY_PLAN (-1)
@@ -106,7 +106,7 @@ int instance_lists_remove(struct instance *instance, enum list_kind kind,
     int removed = remove_within(&list, kind, EVERY_PLAN, clients, count);
 
     if (!error && removed)
-        error = commit_lists(instance, &list);
+        error = instance_lists_write(instance, &list);
     if (error)
         return error;
 

@@ -15,6 +15,9 @@ int instance_lists_add(struct instance *instance, const struct entry *entries, s
 int instance_lists_remove(struct instance *instance, enum list_kind kind,
                           const struct prefix *clients, size_t count);
 
+/* Replaces all of the commands' allows and bans. */
+int instance_lists_write(struct instance *instance, struct entries *entries);
+
 /* Appends the entries that have not expired. */
 int instance_lists_read(const struct instance *instance, enum list_source source,
                         struct entries *entries);

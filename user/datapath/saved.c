@@ -223,6 +223,22 @@ bool saved_read_secret(const struct instance *instance, struct http_digest_key *
     return true;
 }
 
+void saved_write_ledger(const struct instance *instance, const void *lines, size_t size)
+{
+    save(instance, "fleet-bans", lines, size);
+}
+
+void *saved_read_ledger(const struct instance *instance, size_t line_size, size_t *count)
+{
+    size_t size = 0;
+    void *lines = load(instance, "fleet-bans", &size);
+
+    if (size % line_size)
+        set_aside(instance, "fleet-bans");
+    *count = lines && !(size % line_size) ? size / line_size : 0;
+    return lines;
+}
+
 bool saved_forget(const struct instance *instance)
 {
     AUTO_FREE char *path = path_of(instance, "");

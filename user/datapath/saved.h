@@ -23,5 +23,9 @@ char *saved_read_plans(const struct instance *instance);
 void saved_write_secret(const struct instance *instance, const struct http_digest_key *secret);
 bool saved_read_secret(const struct instance *instance, struct http_digest_key *secret);
 
+/* The agent's lines about a fleet's bans; the caller frees what is read. */
+void saved_write_ledger(const struct instance *instance, const void *lines, size_t size);
+void *saved_read_ledger(const struct instance *instance, size_t line_size, size_t *count);
+
 /* Returns whether there was anything to delete. */
 bool saved_forget(const struct instance *instance);
