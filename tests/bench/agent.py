@@ -48,9 +48,7 @@ def hammered_share(server):
 
 def responder(session):
     """The responder: server CPU for a new connection and its 429"""
-    folder = session.new_path()
-    folder.mkdir()
-    authority = Authority(folder)
+    authority = Authority(session.folder())
     context = authority.context()
     refusing = "[rule web]\ncount = connections\nlimit = 0/s\n"
     servers = {"nginx": Server(session).nginx("return 429;"),

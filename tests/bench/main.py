@@ -8,6 +8,7 @@ import traceback
 
 import agent
 import bulk
+import fleet
 import netfilter
 import operations
 import packets
@@ -21,6 +22,7 @@ SECTIONS = {section.__name__: section for section in [
     siege.siege, packets.floods, netfilter.netfilter, packets.crowds, packets.admitted,
     packets.rules, packets.algorithms, web.refusals, web.requests, web.quotas, bulk.bulk,
     agent.responder, agent.decisions, operations.operations, operations.memory,
+    fleet.fleet,
 ]}
 
 

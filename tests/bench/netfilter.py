@@ -2,13 +2,12 @@
 
 import functools
 import json
-import statistics
 import time
 
 from results import OURS, Row, at_most
 from rig import FLOOD, Rig
-from session import SERVER_CPU, Tool
-from traffic import SERVER_MAC, Traffic
+from traffic import Traffic
+from wire import Wire
 
 PACKETS = 32_768
 NFTABLES = """table ip bench {{
@@ -26,26 +25,13 @@ HASHLIMIT = ("-p tcp --dport 80 -m hashlimit --hashlimit-name bench --hashlimit-
              " --hashlimit-htable-max 131072 -j DROP")
 
 
-class Wire:
-    """Sends floods to the server of a network."""
-
-    def __init__(self, net):
-        net.server.ip(f"link set eth0 address {SERVER_MAC}")
-        self._tool = Tool(net.client, "send_flood", "eth0", cpu=SERVER_CPU)
-
-    def send(self, traffic, packets):
-        """Nanoseconds for each packet of the median batch."""
-        answer = self._tool.order(traffic=traffic.fields(), packets=packets)
-        return statistics.median(answer["batch_ns"])
-
-
 class Firewall:
     """What its limit passes is counted and then dropped, so that the stack adds nothing."""
 
     def __init__(self, session, limits):
         self.net = session.network()
         self.host = self.net.server
-        self._wire = Wire(self.net)
+        self._wire = Wire(self.net.client, self.host)
         self._limits = limits
         self.load(limits)
 

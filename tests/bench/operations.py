@@ -4,10 +4,10 @@ import concurrent.futures
 import json
 import time
 
-from netfilter import Wire
 from processes import cpu_seconds, memory_bytes
 from results import Row, at_least, at_most
 from traffic import PAIRS, Traffic, deny_list
+from wire import Wire, discard
 
 MILLION = 1_000_000
 DEFAULT_CLIENTS = 131_072
@@ -69,10 +69,9 @@ def operations(session):
     net = session.network()
     limiter = session.limiter(net)
     limiter.run(rules=FLOOD_RULE + WEB_RULE, settings=ROOMY_SETTINGS)
-    net.server.nft("table ip bench { chain sink { type filter hook prerouting priority raw;"
-                   " tcp dport 81 drop; }; }")
+    discard(net.server, port=81)
     traffic = Traffic(20, PAIRS, port=81)
-    Wire(net).send(traffic, 2 * traffic.sources)
+    Wire(net.client, net.server).send(traffic, 2 * traffic.sources)
     scraped = []
     scrape_time = milliseconds(lambda: scraped.append(limiter.scrape()))
     yield Row("Clients tracked", "k", scraped[0].total("xdp429_rule_clients", rule="flood") / 1000,
@@ -85,7 +84,8 @@ def operations(session):
         return session.medians({line: lambda: milliseconds(run)}, rounds=3)[line]
 
     yield Row("`status`", "ms", timing("status", "flood"), target=at_most(1000))
-    yield Row("`top`, piped", "ms", timing("top", "flood"), target=at_most(1000))
+    yield Row("`top`, piped: two refreshes, to have rates", "ms", timing("top", "flood"),
+              target=at_most(2000))
     yield Row("`inspect`", "ms", timing(f"inspect {FIRST_SOURCE}", "flood"), target=INSTANT)
     yield Row("`set`", "ms", timing("set flood --limit 2/h"), target=INSTANT)
     yield Row("`ban`", "ms", timing("ban 203.0.113.7"), target=INSTANT)

@@ -10,6 +10,7 @@ import statistics
 import subprocess
 import tempfile
 
+from lab.fleet import Fleet
 from lab.limiter import BINARY, Limiter
 from lab.network import Network
 
@@ -56,6 +57,11 @@ class Session(contextlib.ExitStack):
     def new_path(self):
         return self._folder / str(next(self._numbers))
 
+    def folder(self):
+        path = self.new_path()
+        path.mkdir()
+        return path
+
     def file(self, text):
         path = self.new_path()
         path.write_text(text)
@@ -64,15 +70,20 @@ class Session(contextlib.ExitStack):
     def network(self):
         return self.enter_context(contextlib.closing(Network()))
 
-    def limiter(self, net, mode="auto"):
-        limiter = Limiter(net.server, self.new_path(), mode)
+    def limiter(self, net):
+        return self._closing_quietly(Limiter(net.server, self.new_path()))
 
+    def fleet(self, net):
+        return self._closing_quietly(Fleet(net, self.folder()))
+
+    def _closing_quietly(self, made):
+        """A limiter prints its log as it closes."""
         @self.callback
-        def close_quietly():
+        def close():
             with contextlib.redirect_stdout(None):
-                limiter.close()
+                made.close()
 
-        return limiter
+        return made
 
     def medians(self, trials, rounds=5):
         """Runs the trials in turn, round after round, so that a noisy spell hits them all.

@@ -137,8 +137,8 @@ static json_t *time_subject(json_t *order)
                     &name, "packets", &run.packets, "other_cpu", &other_cpu))
         return report_error(EINVAL, "bad order to run"), NULL;
     int subject = rig_program(name) >= 0 ? rig_program(name) : instance_program(instance, name);
-    struct textbook_counters before;
-    struct textbook_counters after;
+    struct textbook_counters before = {0};
+    struct textbook_counters after = {0};
 
     if (order_traffic(order, &traffic) || rig_set(".data.traffic", &traffic) ||
         rig_set(slot, &subject) || read_counts(&before))

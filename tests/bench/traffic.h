@@ -64,7 +64,9 @@ enum {
     TCP_SEQ_AT = 4,
 };
 
-#define PUT(type, at, value) (*(type __attribute__((may_alias)) *)(at) = (value))
+typedef u16 __attribute__((may_alias)) field16;
+typedef u32 __attribute__((may_alias)) field32;
+typedef u64 __attribute__((may_alias)) field64;
 
 /* Each field is stored whole, or a subject that loads it would stall. IPv6 senders get a /64. */
 INLINE void put_sender(u8 *frame, const struct sender *sender)
@@ -72,11 +74,12 @@ INLINE void put_sender(u8 *frame, const struct sender *sender)
     u8 *tcp = frame + (sender->ipv6 ? IPV6_TCP_AT : IPV4_TCP_AT);
 
     if (sender->ipv6)
-        PUT(u64, frame + IPV6_SOURCE_AT, __builtin_bswap64(0x20010db8ULL << 32 | sender->address));
+        *(field64 *)(frame + IPV6_SOURCE_AT) =
+            __builtin_bswap64(0x20010db8ULL << 32 | sender->address);
     else
-        PUT(u32, frame + IPV4_SOURCE_AT, __builtin_bswap32(sender->address));
-    PUT(u16, tcp, __builtin_bswap16(sender->port));
-    PUT(u32, tcp + TCP_SEQ_AT, sender->seq);
+        *(field32 *)(frame + IPV4_SOURCE_AT) = __builtin_bswap32(sender->address);
+    *(field16 *)tcp = __builtin_bswap16(sender->port);
+    *(field32 *)(tcp + TCP_SEQ_AT) = sender->seq;
 }
 
 /* What the textbook limiter is set to, and what it has done. */

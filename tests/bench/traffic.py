@@ -5,7 +5,6 @@ import dataclasses
 EVEN, ZIPF, WITH_OFFENDER, PAIRS = range(4)
 IPV4, IPV6, BOTH_FAMILIES = range(3)
 OFFENDER_EVERY = 64
-SERVER_MAC = "02:00:00:00:00:01"
 
 
 @dataclasses.dataclass(frozen=True)
