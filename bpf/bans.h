@@ -75,7 +75,7 @@ STAGE int add_strike(struct workspace *work, u32 slot)
     claim->key = key ^ SALT_STRIKES;
     work->question.stage = STAGE_REQUEST;
     work->question.cost = 1;
-    if (take_from_meter(work, &bucket_of(work, claim, true)->meter, NULL, &rule->ban_after) ||
+    if (take_cost(work, &bucket_of(work, claim, true)->meter, NULL, &rule->ban_after) ||
         !work->reading.wait_ns)
         return 0;
     /* The next ban has to be earned anew. */

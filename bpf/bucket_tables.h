@@ -50,24 +50,32 @@ INLINE struct meter_log *log_of(struct workspace *work, const struct claim *clai
     return table_find(&meter_logs, claim->key);
 }
 
-/* Whether a source that may be forged is to have a bucket yet. */
-INLINE bool earns_bucket(struct workspace *work, struct cpu *cpu, struct claim *claim)
+/* A slot of `first_sightings` holds a print of the last new key, and a bit that stays set. */
+#define HAS_SPENT_METER 0x8000
+
+INLINE u16 *first_sighting_of(const struct claim *claim)
 {
     struct sightings *all = the_sightings();
 
-    if (!all)
-        return true;
-    u16 *slot = &all->first_sightings[claim->key >> (64 - FIRST_SIGHTING_BITS)];
-    u16 print = claim->key >> 16 | 1;
+    return all ? &all->first_sightings[claim->key >> (64 - FIRST_SIGHTING_BITS)] : NULL;
+}
 
-    if (*slot == print) {
-        *slot = 0;
+/* Whether a source that may be forged is to have a bucket yet. */
+INLINE bool earns_bucket(struct workspace *work, struct cpu *cpu, struct claim *claim, u16 *slot)
+{
+    u16 kept = *slot & HAS_SPENT_METER;
+    u16 print = (claim->key >> 16 & ~HAS_SPENT_METER) | 1;
+
+    if (*slot == (kept | print)) {
+        *slot = kept;
         claim->owes_first = true;
         return true;
     }
     if (spend_budget(&cpu->insert_budget, work->now.now_ns, INSERTS_PER_SECOND, INSERT_BURST))
         return true;
-    *slot = print;
+    /* While the churn lasts, the budget stays empty: it would only go to forged sources. */
+    cpu->insert_budget = work->now.now_ns + INSERT_BURST * (NS_PER_SECOND / INSERTS_PER_SECOND);
+    *slot = kept | print;
     cpu->tallies[TALLY_BUCKET_DEFERRED]++;
     return false;
 }
@@ -83,8 +91,9 @@ STAGE int make_bucket(struct workspace *work, struct claim *claim, bool charging
     const struct config *config = config_of(work);
     struct cpu *cpu = cpu_of(work);
     struct bucket *fresh = &work->spare_bucket;
+    u16 *slot = first_sighting_of(claim);
 
-    if (!config || !cpu)
+    if (!config || !cpu || !slot)
         return false;
     const struct quota *quota = quota_at(config, claim->quota);
     bool forgeable = work->question.stage < STAGE_OPEN;
@@ -98,13 +107,14 @@ STAGE int make_bucket(struct workspace *work, struct claim *claim, bool charging
     ZERO(*fresh);
     fresh->client = claim->client;
     fresh->quota = claim->quota;
-    const struct meter *spent = table_find(&spent_meters, claim->key);
+    const struct meter *spent =
+        *slot & HAS_SPENT_METER ? table_find(&spent_meters, claim->key) : NULL;
 
     if (spent)
         fresh->meter = *spent;
     else if (!charging)
         return false;
-    else if (forgeable && !quota->shared && !earns_bucket(work, cpu, claim))
+    else if (forgeable && !quota->shared && !earns_bucket(work, cpu, claim, slot))
         return false;
     fresh->born = work->now.now_ns / NS_PER_SECOND;
     cpu->tallies[TALLY_BUCKET_INSERTED]++;
@@ -120,23 +130,30 @@ STAGE int make_bucket(struct workspace *work, struct claim *claim, bool charging
     return true;
 }
 
+INLINE struct bucket *new_bucket(struct workspace *work, struct claim *claim, bool charging)
+{
+    struct bucket *bucket =
+        make_bucket(work, claim, charging) ? look_up_bucket(claim->table, claim->key) : NULL;
+
+    return bucket ? bucket : &work->spare_bucket;
+}
+
 INLINE struct bucket *bucket_of(struct workspace *work, struct claim *claim, bool charging)
 {
     struct bucket *bucket = look_up_bucket(claim->table, claim->key);
 
-    if (LIKELY(bucket))
-        return bucket;
-    if (make_bucket(work, claim, charging))
-        bucket = look_up_bucket(claim->table, claim->key);
-    return bucket ? bucket : &work->spare_bucket;
+    return LIKELY(bucket) ? bucket : new_bucket(work, claim, charging);
 }
 
 /* A refused meter is copied to where only other refused meters can evict it. */
 INLINE void remember_spent(struct workspace *work, const struct claim *claim,
                            const struct bucket *bucket)
 {
-    if (claim->table == TABLE_KEPT || !bucket->meter.state)
+    u16 *slot = first_sighting_of(claim);
+
+    if (claim->table == TABLE_KEPT || !bucket->meter.state || !slot)
         return;
+    *slot |= HAS_SPENT_METER;
     struct meter *copy = table_find(&spent_meters, claim->key);
 
     if (!copy) {

@@ -8,6 +8,18 @@
 
 #define OPEN_RETRY_NS NS_PER_SECOND /* nobody knows when a connection will close */
 
+/*
+ * CPUs that share a client's packets may lose a few from these counts, which only `top` and its
+ * like show. A locked add would cost each packet a tenth more.
+ */
+INLINE void add_to_count(const struct workspace *work, u64 *count)
+{
+    if (work->question.stage == STAGE_PACKET)
+        *count += work->question.decisions;
+    else
+        __sync_fetch_and_add(count, 1);
+}
+
 /* Records that `claim` is refused, for the wait in the workspace's reading. */
 STAGE int note_refusal(struct workspace *work, struct claim *claim, struct bucket *bucket)
 {
@@ -19,14 +31,19 @@ STAGE int note_refusal(struct workspace *work, struct claim *claim, struct bucke
 
     if (!config || !cpu)
         return false;
-    u32 slot = quota_at(config, claim->quota)->rule;
+    const struct quota *quota = quota_at(config, claim->quota);
+    u32 slot = quota->rule;
     const struct rule *rule = rule_at(config, slot);
 
     claim->refused = true;
     if (work->question.cost && bucket != &work->spare_bucket) {
-        __sync_fetch_and_add(&bucket->refused, work->question.decisions);
-        remember_spent(work, claim, bucket);
-        note_limited(work, cpu, claim, bucket, slot);
+        add_to_count(work, &bucket->refused);
+        /* The rest is done once a second. A forged flood takes longer than that to evict. */
+        if (bucket->refused_at != larger(work->now.now_ns / NS_PER_SECOND, 1)) {
+            if (claim->table == TABLE_PROVEN || quota->rate.window_ns > NS_PER_SECOND)
+                remember_spent(work, claim, bucket);
+            note_limited(work, cpu, claim, bucket, slot);
+        }
     }
     if (rule->action == ACTION_LOG)
         return false;
@@ -41,11 +58,9 @@ STAGE int note_refusal(struct workspace *work, struct claim *claim, struct bucke
     return false;
 }
 
-STAGE int peek_meter(struct workspace *work, const struct meter *meter, const struct meter_log *log,
-                     const struct rate *rate)
+INLINE bool peek_meter(struct workspace *work, const struct meter *meter,
+                       const struct meter_log *log, const struct rate *rate)
 {
-    if (!work || !meter || !rate)
-        return false;
     struct reading *reading = &work->reading;
 
     if (!meter_peek(meter, log, rate, work->question.cost, instant_from(&work->now), reading))
@@ -56,25 +71,23 @@ STAGE int peek_meter(struct workspace *work, const struct meter *meter, const st
     return false;
 }
 
-STAGE int take_slowly(struct workspace *work, struct meter *meter, struct meter_log *log,
+INLINE bool take_cost(struct workspace *work, struct meter *meter, struct meter_log *log,
                       const struct rate *rate)
 {
-    return work && meter && rate &&
-           meter_take(meter, log, rate, work->question.cost, instant_from(&work->now),
+    return meter_take(meter, log, rate, work->question.cost, instant_from(&work->now),
                       &work->reading);
 }
 
 INLINE bool take_from_meter(struct workspace *work, struct meter *meter, struct meter_log *log,
                             const struct rate *rate)
 {
-    work->reading.delay_ns = 0;
-    if (LIKELY(meter_take_tokens(meter, rate, work->question.cost, work->now.now_ns)))
-        return true;
+    if (meter_refuses_tokens(meter, rate, work->question.cost, work->now.now_ns, &work->reading))
+        return false;
     /* When nothing can hold it, what would have waited is refused. */
     if (rate->algorithm == ALGORITHM_LEAKY_BUCKET && !work->question.can_wait &&
         !peek_meter(work, meter, log, rate))
         return false;
-    return take_slowly(work, meter, log, rate);
+    return take_cost(work, meter, log, rate);
 }
 
 /* Sets the remaining count and the reset in the workspace's reading. */
@@ -84,66 +97,6 @@ STAGE int read_meter(struct workspace *work, const struct meter *meter, const st
     if (work && meter && rate)
         meter_read(meter, log, rate, instant_from(&work->now), &work->reading);
     return 0;
-}
-
-/*
- * Forged sources can spend a global rule, so it keeps a second bucket that only real traffic
- * spends: that of clients which have completed a handshake. They may fall back on it.
- */
-INLINE struct claim *known_clients_claim(struct workspace *work, const struct claim *claim)
-{
-    work->side_claim = *claim;
-    work->side_claim.key ^= SALT_KNOWN_CLIENTS;
-    return &work->side_claim;
-}
-
-INLINE bool guards_against_forgery(const struct workspace *work, const struct rule *rule)
-{
-    return rule->key == KEY_GLOBAL && work->question.stage < STAGE_OPEN;
-}
-
-INLINE bool is_known_client(const struct workspace *work)
-{
-    const u32 *seen = table_find(&known_clients, work->question.client_hash);
-
-    return seen && work->now.now_ns / NS_PER_SECOND < *seen + KNOWN_FOR_SECONDS;
-}
-
-enum known_step {
-    KNOWN_PEEK,
-    KNOWN_TAKE,
-    KNOWN_FORCE,
-};
-
-STAGE int use_known_share(struct workspace *work, const struct claim *claim,
-                          const struct rate *rate, int step)
-{
-    /* What cannot wait its turn must not get round the queue. */
-    if (!work || !claim || !rate ||
-        (rate->algorithm == ALGORITHM_LEAKY_BUCKET && !work->question.can_wait))
-        return false;
-    if (!is_known_client(work)) {
-        work->ruling.newcomer = true;
-        return false;
-    }
-    struct claim *share = known_clients_claim(work, claim);
-    struct bucket *bucket = bucket_of(work, share, step != KNOWN_PEEK);
-    struct meter *meter = &bucket->meter;
-    struct meter_log *log = log_of(work, share, rate, step != KNOWN_PEEK);
-    u64 cost = work->question.cost;
-
-    /* A refusal leaves its own wait, which forged sources cannot lengthen. */
-    if (step == KNOWN_PEEK)
-        return meter_peek(meter, log, rate, cost, instant_from(&work->now), &work->reading);
-    if (step == KNOWN_FORCE
-            ? !meter_force(meter, log, rate, cost, instant_from(&work->now), rate->capacity)
-            : !meter_take(meter, log, rate, cost, instant_from(&work->now), &work->reading))
-        return false;
-    const struct config *config = config_of(work);
-
-    if (config && is_fleet_claim(config, &work->side_claim))
-        note_spent(work, &work->side_claim, bucket);
-    return true;
 }
 
 INLINE int refuse_open(struct workspace *work, struct claim *claim)
@@ -170,50 +123,64 @@ STAGE int check_claim(struct workspace *work, struct claim *claim)
                refuse_open(work, claim);
     if (peek_meter(work, &bucket->meter, log_of(work, claim, rate, false), rate))
         return true;
-    if (guards_against_forgery(work, rule_at(config, quota->rule)) &&
-        use_known_share(work, claim, rate, KNOWN_PEEK))
-        return true;
     return note_refusal(work, claim, bucket);
 }
 
-INLINE bool charge_claim_in(struct workspace *work, const struct config *config,
-                            struct claim *claim)
+INLINE bool note_taken(struct workspace *work, const struct rule *rule, struct claim *claim,
+                       struct bucket *bucket)
 {
-    const struct quota *quota = quota_at(config, claim->quota);
-    const struct rule *rule = rule_at(config, quota->rule);
-    const struct rate *rate = &quota->rate;
-
-    if (UNLIKELY(work->question.stage == STAGE_OPEN))
-        return count_open(work, claim, rate) || refuse_open(work, claim);
-    struct bucket *bucket = bucket_of(work, claim, true);
-    struct meter_log *log = log_of(work, claim, rate, bucket != &work->spare_bucket);
-
-    if (UNLIKELY(claim->owes_first))
-        take_slowly(work, &bucket->meter, log, rate);
-    bool admitted = take_from_meter(work, &bucket->meter, log, rate);
-
-    if (UNLIKELY(guards_against_forgery(work, rule))) {
-        claim->as_known_client = !admitted;
-        admitted |= use_known_share(work, claim, rate, admitted ? KNOWN_FORCE : KNOWN_TAKE) != 0;
-    }
-    if (UNLIKELY(!admitted))
-        return note_refusal(work, claim, bucket);
     claim->taken = true;
-    __sync_fetch_and_add(&bucket->passed, work->question.decisions);
-    if (rule->fleet && !claim->as_known_client)
+    add_to_count(work, &bucket->passed);
+    if (UNLIKELY(rule->fleet))
         note_spent(work, claim, bucket);
-    if (UNLIKELY(work->reading.delay_ns > work->ruling.delay_ns) && rule->action != ACTION_LOG)
-        work->ruling.delay_ns = work->reading.delay_ns;
     return true;
 }
 
-STAGE int charge_claim(struct workspace *work, struct claim *claim)
+/* `bucket` is the claim's, or NULL. `looked` says that it has been looked for. */
+STAGE int charge_in_full(struct workspace *work, struct claim *claim, struct bucket *bucket,
+                         bool looked)
 {
-    if (!work || !claim)
-        return false;
-    const struct config *config = config_of(work);
+    const struct config *config = work ? config_of(work) : NULL;
 
-    return config && charge_claim_in(work, config, claim);
+    if (!config || !claim)
+        return false;
+    const struct quota *quota = quota_at(config, claim->quota);
+    const struct rate *rate = &quota->rate;
+    const struct rule *rule = rule_at(config, quota->rule);
+
+    if (!looked)
+        bucket = look_up_bucket(claim->table, claim->key);
+    if (!bucket)
+        bucket = new_bucket(work, claim, true);
+    /* A fresh meter admits anything, and this one is not kept. */
+    if (bucket == &work->spare_bucket && !bucket->meter.state && rate->capacity)
+        return true;
+    struct meter_log *log = log_of(work, claim, rate, true);
+
+    if (claim->owes_first)
+        meter_force(&bucket->meter, log, rate, work->question.cost, instant_from(&work->now), 0);
+    if (!take_from_meter(work, &bucket->meter, log, rate))
+        return note_refusal(work, claim, bucket);
+    if (rule->action != ACTION_LOG)
+        work->ruling.delay_ns = larger(work->ruling.delay_ns, work->reading.delay_ns);
+    return note_taken(work, rule, claim, bucket);
+}
+
+/* A token bucket that exists and has room takes no call. */
+INLINE bool charge_claim(struct workspace *work, const struct rule *rule, const struct rate *rate,
+                         struct claim *claim)
+{
+    struct bucket *bucket = look_up_bucket(claim->table, claim->key);
+
+    if (LIKELY(bucket &&
+               meter_take_tokens(&bucket->meter, rate, work->question.cost, work->now.now_ns)))
+        return note_taken(work, rule, claim, bucket);
+    return charge_in_full(work, claim, bucket, true);
+}
+
+STAGE int charge_open(struct workspace *work, struct claim *claim, const struct rate *rate)
+{
+    return work && claim && rate && (count_open(work, claim, rate) || refuse_open(work, claim));
 }
 
 /* For a claim that was charged before another rule lost a race and refused. */
@@ -232,8 +199,6 @@ STAGE int refund_claim(struct workspace *work, struct claim *claim)
     struct bucket *bucket = bucket_of(work, claim, false);
 
     __sync_fetch_and_add(&bucket->passed, -(u64)work->question.decisions);
-    if (claim->as_known_client)
-        bucket = bucket_of(work, known_clients_claim(work, claim), false);
     if (is_fleet_claim(config, claim))
         note_refunded(work, bucket);
     meter_refund(&bucket->meter, NULL, rate, work->question.cost, instant_from(&work->now));

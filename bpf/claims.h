@@ -1,6 +1,7 @@
 /* Works out whether a rule applies to a question, and to which bucket. */
 #pragma once
 
+#include "known_clients.h"
 #include "lists.h"
 
 enum matcher {
@@ -117,6 +118,8 @@ INLINE void stake_claim(struct workspace *work, const struct control *control,
     else
         claim->table = question->stage == STAGE_REQUEST ? TABLE_PROVEN : TABLE_UNPROVEN;
     claim->refused = claim->taken = claim->owes_first = claim->as_known_client = false;
+    if (UNLIKELY(guards_against_forgery(work, rule)))
+        favour_if_known(work, claim);
 }
 
 INLINE bool rule_applies(const struct workspace *work, const struct rule *rule)

@@ -29,16 +29,6 @@
 #define TLS_DIVERTS_PER_SECOND 2
 #define TLS_DIVERT_BURST 16
 
-INLINE void mark_port(const struct packet *packet, enum port_state state)
-{
-    struct control *control = the_control();
-    u8 *port = control ? &control->ports[packet->ends.server_port] : NULL;
-
-    /* A bit that is lost to a race is set again by the next connection. */
-    if (port && !(*port & state))
-        *port |= state;
-}
-
 /* An IPv6 client has a whole /64 to send from. */
 INLINE struct allowance *allowance_of(const struct packet *packet, const struct control *control)
 {

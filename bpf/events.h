@@ -11,8 +11,8 @@
 INLINE void send_event(struct workspace *work, struct cpu *cpu, const struct claim *claim,
                        enum event_kind kind, u32 seconds)
 {
-    /* A flood of new offenders has its own budget, so it cannot crowd out the rest. */
-    u64 *budget = kind == EVENT_LIMITED ? &cpu->event_budgets[0] : &cpu->event_budgets[1];
+    /* Each kind has its own budget, so that a flood of one cannot crowd out the others. */
+    u64 *budget = &cpu->event_budgets[within(kind, LENGTH_OF(cpu->event_budgets))];
     struct client_event *event = &work->event;
 
     event->client = claim->client;
@@ -30,8 +30,6 @@ INLINE void note_limited(struct workspace *work, struct cpu *cpu, const struct c
     u32 now = larger(work->now.now_ns / NS_PER_SECOND, 1);
     u32 last = bucket->refused_at;
 
-    if (last == now)
-        return;
     bucket->refused_at = now;
     if (last && (s32)(now - last) < LIMITED_FOR_SECONDS)
         return;

@@ -6,18 +6,13 @@
 
 INLINE u16 service_for(const struct config *config, const struct packet *packet)
 {
-    switch (packet->kind) {
-    case PACKET_TCP:
+    if (LIKELY(packet->kind == PACKET_TCP))
         return config->tcp_services[packet->ends.server_port];
-    case PACKET_UDP:
+    if (LIKELY(packet->kind == PACKET_UDP))
         return config->udp_services[packet->ends.server_port];
-    case PACKET_ICMP:
+    if (packet->kind == PACKET_ICMP)
         return config->icmp_service;
-    case PACKET_OTHER:
-        return config->other_service;
-    default:
-        return 0;
-    }
+    return packet->kind == PACKET_OTHER ? config->other_service : 0;
 }
 
 /* Judges a SYN by the connection rules. One that is sent again was paid for the first time. */
@@ -38,13 +33,14 @@ INLINE bool admits_syn(struct workspace *work, struct cpu *cpu, const struct ser
 
 /* For a packet that no cached verdict settles. */
 INLINE bool passes_lists_and_rules(struct workspace *work, const struct control *control,
-                                   const struct config *config, struct cpu *cpu)
+                                   const struct config *config)
 {
     const struct packet *packet = &work->packet;
+    struct cpu *cpu = cpu_of(work);
     const struct service *service = service_at(config, packet->service);
     enum standing standing = standing_of(work, config, &packet->ends.client);
 
-    if (is_never_limited(standing))
+    if (!cpu || is_never_limited(standing))
         return true;
     if (standing != STANDING_UNLISTED)
         return cache_listed(work, tally_for_listed(standing)), false;
@@ -53,7 +49,9 @@ INLINE bool passes_lists_and_rules(struct workspace *work, const struct control 
     ask_about_packet(work, STAGE_PACKET);
     if (UNLIKELY(service->flags & SERVICE_BANS) && is_banned(work))
         return cache_listed(work, TALLY_AUTO_BANNED), false;
-    struct sighting *sighting = sighting_of(packet);
+    bool counts_syns = service_has_stage(service, STAGE_CONNECTION);
+    struct sighting *sighting =
+        counts_syns || calls_out(control, packet) ? sighting_of(packet) : NULL;
 
     if (sighting && spend_reply_credit(sighting, cpu, packet))
         return true;
@@ -69,8 +67,7 @@ INLINE bool passes_lists_and_rules(struct workspace *work, const struct control 
         if (packet->kind == PACKET_UDP)
             note_inbound(work, cpu);
     }
-    if (!is_syn(packet) || !service_has_stage(service, STAGE_CONNECTION) ||
-        service->flags & SERVICE_ANSWERS)
+    if (!counts_syns || !is_syn(packet) || service->flags & SERVICE_ANSWERS)
         return true;
     ask_about_packet(work, STAGE_CONNECTION);
     if (!admits_syn(work, cpu, service))
@@ -79,47 +76,53 @@ INLINE bool passes_lists_and_rules(struct workspace *work, const struct control 
 }
 
 /* An admitted connection's SYN, and a reply to the host, are not part of their sender's flood. */
-INLINE bool is_spared(const struct cached_verdict *verdict, const struct packet *packet)
+INLINE bool is_spared(const struct cached_verdict *verdict, const struct control *control,
+                      const struct packet *packet)
 {
+    if (verdict->syn_only)
+        return is_resent_syn(sighting_of(packet), packet);
+    if (LIKELY(!calls_out(control, packet)) || verdict->reason >= MAX_RULES)
+        return false;
     const struct sighting *sighting = sighting_of(packet);
 
-    if (LIKELY(!sighting) || verdict->reason >= MAX_RULES)
-        return false;
-    if (verdict->syn_only)
-        return is_resent_syn(sighting, packet);
-    return sighting->kind == SIGHTING_OUTBOUND && sighting->credits;
+    return sighting && sighting->kind == SIGHTING_OUTBOUND && sighting->credits;
 }
 
-INLINE bool dropped_by_cache(struct workspace *work, struct cpu *cpu)
+INLINE bool dropped_by_cache(struct workspace *work, const struct control *control)
 {
-    struct cached_verdict *verdict = cached_verdict_for(work, cpu);
+    u64 tag = verdict_tag(&work->packet);
+    struct cpu *cpu = cpu_of(work);
+    struct cached_verdict *verdict = cpu ? cached_verdict_for(work, cpu, tag) : NULL;
 
-    if (!verdict || is_spared(verdict, &work->packet))
+    if (!verdict || UNLIKELY(is_spared(verdict, control, &work->packet)))
         return false;
     count_cached_drop(cpu, verdict, &work->packet);
     return true;
 }
 
-INLINE bool passes_gate(struct workspace *work, const struct control *control,
-                        const struct config *config)
+enum outlook {
+    OUTLOOK_PASS,
+    OUTLOOK_DROP,
+    OUTLOOK_JUDGE, /* by passes_lists_and_rules() */
+};
+
+/* Settles a flood, and what nothing names, without a call. The packet's service must be set. */
+INLINE enum outlook first_look(struct workspace *work, const struct control *control,
+                               const struct config *config)
 {
     struct packet *packet = &work->packet;
 
-    packet->service = service_for(config, packet);
-    if (UNLIKELY(!packet->service)) {
+    if (!packet->service) {
         /* Its ports may be a rule's, or its sender banned, and no real client sends the like. */
-        if (UNLIKELY(packet->kind == PACKET_HIDDEN)) {
-            if (!config->has_lists && !config->has_tcp_rules && !config->has_udp_rules)
-                return true;
+        if (UNLIKELY(packet->kind == PACKET_HIDDEN) &&
+            (config->has_lists || config->has_tcp_rules || config->has_udp_rules)) {
             tally(work, TALLY_UNREADABLE);
-            return false;
+            return OUTLOOK_DROP;
         }
-        if (!config->has_lists || packet->kind == PACKET_EXEMPT || packet->kind == PACKET_TOO_BIG)
-            return true;
+        if (LIKELY(!config->has_lists) || packet->kind == PACKET_EXEMPT ||
+            packet->kind == PACKET_TOO_BIG)
+            return OUTLOOK_PASS;
     }
-    hash_packet(packet, control);
-    struct cpu *cpu = cpu_of(work);
-
-    return !cpu ||
-           (!dropped_by_cache(work, cpu) && passes_lists_and_rules(work, control, config, cpu));
+    hash_packet(packet, &control->seed);
+    return dropped_by_cache(work, control) ? OUTLOOK_DROP : OUTLOOK_JUDGE;
 }

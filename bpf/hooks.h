@@ -3,7 +3,7 @@
 
 #include <linux/pkt_cls.h>
 
-#include "packet.h"
+#include "view.h"
 
 #define LOOPBACK_IFINDEX 1
 
@@ -11,7 +11,7 @@
 #define TC_PASS TC_ACT_UNSPEC
 #define TC_DROP TC_ACT_SHOT
 
-INLINE void parse_xdp(struct xdp_md *xdp, struct packet *packet)
+INLINE struct cursor xdp_cursor(struct xdp_md *xdp)
 {
     struct cursor cursor = {.data = (void *)(long)xdp->data, .end = (void *)(long)xdp->data_end};
 
@@ -19,16 +19,40 @@ INLINE void parse_xdp(struct xdp_md *xdp, struct packet *packet)
     /* A frame that fills most of a page may go on in others. */
     if (UNLIKELY(cursor.frame_size > ETH_FRAME_LEN))
         cursor.frame_size = bpf_xdp_get_buff_len(xdp);
-    packet->kind = parse_from_network(packet, &cursor, parse_ethernet(&cursor));
+    return cursor;
+}
+
+STAGE int parse_xdp(struct xdp_md *xdp, struct packet *packet)
+{
+    struct cursor cursor = xdp_cursor(xdp);
+
+    if (packet)
+        packet->kind = parse_from_network(packet, &cursor, parse_ethernet(&cursor));
+    return 0;
+}
+
+INLINE struct cursor skb_cursor(const struct __sk_buff *skb, bool faces_client)
+{
+    return (struct cursor){(void *)(long)skb->data, (void *)(long)skb->data_end,
+                           .frame_size = skb->len, .faces_client = faces_client};
+}
+
+/* Few MAC addresses begin as an IP header does. */
+INLINE bool may_lack_ethernet(const struct __sk_buff *skb, const struct cursor *cursor)
+{
+    const u8 *first = cursor->data;
+
+    if (UNLIKELY(cursor->data + 1 > cursor->end) || LIKELY((*first & 0xd0) != 0x40))
+        return false;
+    return skb->protocol == bpf_htons(ETH_P_IPV6) ? *first >= 0x60 : *first - 0x45U <= 0xa;
 }
 
 /* True on tun and WireGuard, whose frames begin with the IP header. */
 INLINE bool lacks_ethernet(struct __sk_buff *skb, const struct cursor *cursor)
 {
-    const u8 *first = cursor->data;
     u8 byte;
 
-    if (cursor->data + 1 > cursor->end || (*first & 0xd0) != 0x40)
+    if (LIKELY(!may_lack_ethernet(skb, cursor)))
         return false;
     /* Only then does the last byte lie that far from the network header. */
     return !bpf_skb_load_bytes_relative(skb, opaque(cursor->end - cursor->data) - 1, &byte, 1,
@@ -40,7 +64,7 @@ INLINE void count_merged_segments(const struct __sk_buff *skb, struct packet *pa
 {
     u32 wire_size = skb->gso_size;
 
-    if (!wire_size || (packet->kind != PACKET_TCP && packet->kind != PACKET_UDP))
+    if (LIKELY(!wire_size) || (packet->kind != PACKET_TCP && packet->kind != PACKET_UDP))
         return;
     u32 headers = packet->payload - packet->network;
 
@@ -48,28 +72,44 @@ INLINE void count_merged_segments(const struct __sk_buff *skb, struct packet *pa
     packet->bytes += (packet->segments - 1) * headers;
 }
 
-INLINE void parse_linear_part(struct __sk_buff *skb, struct packet *packet, bool faces_client)
+STAGE int parse_linear_part(struct __sk_buff *skb, struct packet *packet, bool faces_client)
 {
-    struct cursor cursor = {(void *)(long)skb->data, (void *)(long)skb->data_end, 0, skb->len,
-                            faces_client};
+    struct cursor cursor = skb_cursor(skb, faces_client);
     __be16 protocol = lacks_ethernet(skb, &cursor) ? skb->protocol : parse_ethernet(&cursor);
 
-    packet->kind = parse_from_network(packet, &cursor, protocol);
-    count_merged_segments(skb, packet);
-}
-
-/* Some drivers leave the headers in pages. */
-STAGE int parse_after_pull(struct __sk_buff *skb, struct packet *packet, bool faces_client)
-{
-    bpf_skb_pull_data(skb, smaller(skb->len, MAX_HEADER_BYTES));
     if (packet)
-        parse_linear_part(skb, packet, faces_client);
+        packet->kind = parse_from_network(packet, &cursor, protocol);
     return 0;
 }
 
 INLINE void parse_skb(struct __sk_buff *skb, struct packet *packet, bool faces_client)
 {
-    parse_linear_part(skb, packet, faces_client);
-    if (UNLIKELY(LOAD_ONCE(packet->kind) == PACKET_HIDDEN || packet->kind == PACKET_OTHER))
-        parse_after_pull(skb, packet, faces_client);
+    struct cursor cursor = skb_cursor(skb, faces_client);
+    int version = UNLIKELY(may_lack_ethernet(skb, &cursor)) ? 0 : plain_version(&cursor);
+
+    if (LIKELY(version == 4))
+        parse_plain(packet, &cursor, 4);
+    else if (version == 6)
+        parse_plain(packet, &cursor, 6);
+    else
+        parse_linear_part(skb, packet, faces_client);
+    /* Some drivers leave the headers in pages. */
+    if (UNLIKELY(packet->kind == PACKET_HIDDEN || packet->kind == PACKET_OTHER)) {
+        bpf_skb_pull_data(skb, smaller(skb->len, MAX_HEADER_BYTES));
+        parse_linear_part(skb, packet, faces_client);
+    }
+    count_merged_segments(skb, packet);
+}
+
+INLINE void parse_frame(struct xdp_md *xdp, struct packet *packet)
+{
+    struct cursor cursor = xdp_cursor(xdp);
+    int version = plain_version(&cursor);
+
+    if (LIKELY(version == 4))
+        parse_plain(packet, &cursor, 4);
+    else if (version == 6)
+        parse_plain(packet, &cursor, 6);
+    else
+        parse_xdp(xdp, packet);
 }

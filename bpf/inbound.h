@@ -124,14 +124,22 @@ INLINE int withhold(struct __sk_buff *skb, struct workspace *work, const struct 
     return trim_segment(skb, work, keep) ? TC_DROP : pass_shifted(skb, work, flow);
 }
 
-#define PAYLOAD_PASSES (-2) /* in place of a hook's verdict */
+#define GO_ON (-2)   /* in place of a hook's verdict */
+#define READ_IT (-3) /* likewise; the flow is locked */
 
-INLINE int act_on_reading(struct __sk_buff *skb, struct workspace *work, struct flow *flow,
-                          enum refusal refusal)
+/* Unlocks the flow. Returns the hook's verdict, or GO_ON if the whole payload may pass. */
+INLINE int act_on_reading(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
 {
-    switch (work->progress.halt) {
+    const struct progress *progress = &work->progress;
+    enum refusal refusal =
+        progress->halt == HALT_REFUSED ? settle_refusal(work, flow) : REFUSAL_WITHHOLD;
+
+    if (progress->window_open)
+        close_window(work, flow, flow->hold ? flow->held_seq : progress->window_seq);
+    unlock_flow(flow);
+    switch (progress->halt) {
     case HALT_NONE:
-        return PAYLOAD_PASSES;
+        return GO_ON;
     case HALT_RESET:
         tally(work, TALLY_RESET);
         count_proven_refusal(work, VERDICT_REJECT);
@@ -144,35 +152,10 @@ INLINE int act_on_reading(struct __sk_buff *skb, struct workspace *work, struct 
         break;
     }
     if (refusal == REFUSAL_SPLICE)
-        return send_spliced_reply(skb, work, flow, work->progress.ack_is_news);
+        return send_spliced_reply(skb, work, flow, progress->ack_is_news);
     if (refusal == REFUSAL_WITHHOLD)
         return withhold(skb, work, flow);
     return close_refused(skb, work, flow, refusal == REFUSAL_CLOSE);
-}
-
-/* Returns the hook's verdict, or PAYLOAD_PASSES. */
-INLINE int inspect_payload(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
-{
-    struct progress *progress = &work->progress;
-    enum refusal refusal = REFUSAL_WITHHOLD;
-
-    /* The stack takes an urgent byte out of the stream, so it would read another request. */
-    if (UNLIKELY(work->packet.flags & TCP_URG) && flow->mode == FLOW_HTTP)
-        return tally(work, TALLY_BAD_FRAMING), abort_flow(skb, work, flow);
-    if (!lock_flow(flow))
-        return TC_DROP;
-    if (flow->mode == FLOW_UNREAD)
-        go_hunting(flow);
-    progress->whole_head =
-        flow->mode == FLOW_HUNTING || (flow->read_seq == progress->start && !flow->reader.skip &&
-                                       !flow->hold && http_at_boundary(&flow->reader));
-    read_segment(skb, work, flow);
-    if (progress->halt == HALT_REFUSED)
-        refusal = settle_refusal(work, flow);
-    if (progress->window_open)
-        close_window(work, flow, flow->hold ? flow->held_seq : progress->window_seq);
-    unlock_flow(flow);
-    return act_on_reading(skb, work, flow, refusal);
 }
 
 /* Whether the packet's numbers are ones that only the real client could know. */
@@ -183,76 +166,96 @@ INLINE bool is_genuine(const struct packet *packet, const struct flow *flow, u32
            seq - flow->acked_seq + FARTHEST_SEQ < 2 * FARTHEST_SEQ;
 }
 
-/* Notes what the packet acknowledges, and gets ready to read it. Returns if it is genuine. */
-STAGE int begin_inbound(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
+INLINE void note_ack(struct workspace *work, struct flow *flow, u32 ack)
 {
-    if (!work || !flow)
-        return false;
-    const struct packet *packet = &work->packet;
-    const struct config *config = config_of(work);
     struct splice *splice = &flow->splice;
     struct cpu *cpu = cpu_of(work);
-    u32 seq = packet->seq - splice->swallowed;
-    u32 ack = flow->identity.spliced ? ack_for_server(splice, packet->ack) : packet->ack;
 
-    work->progress = (struct progress){seq, seq + packet->payload_size, .wire_size = skb->gso_size,
-                                       .ack_is_news = seq_before(flow->client_ack, ack)};
-    if (!config || !cpu)
-        return false;
-    u8 flags = service_at(config, packet->service)->flags;
-
-    if (!(flags & SERVICE_READ) && flow->mode != FLOW_OPAQUE)
-        flow->mode = FLOW_UNREAD;
-    work->progress.is_read = flags & SERVICE_READ && packet->payload_size;
-    if (!is_genuine(packet, flow, seq, ack))
-        return false;
-    flow->seen_at = coarse_now(cpu);
+    if (cpu)
+        flow->seen_at = coarse_now(cpu);
+    work->progress.ack_is_news = seq_before(flow->client_ack, ack);
     if (work->progress.ack_is_news)
         flow->client_ack = ack;
-    if (splice->unacknowledged && !seq_before(packet->ack, splice->server_seq + splice->injected))
+    if (splice->unacknowledged &&
+        !seq_before(work->packet.ack, splice->server_seq + splice->injected))
         splice->unacknowledged = false;
-    if (!work->progress.is_read)
-        return true;
-    work->progress.standing = standing_of(work, config, &packet->ends.client);
-    work->progress.can_wait = flags & SERVICE_QUEUES && reaches_agent(skb, LISTENER_PLAIN);
-    return true;
 }
 
-/* Returns the hook's verdict. */
-STAGE int follow_inbound(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
+INLINE int lock_for_reading(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
+{
+    const struct config *config = config_of(work);
+    struct progress *progress = &work->progress;
+
+    /* The stack takes an urgent byte out of the stream, so it would read another request. */
+    if (UNLIKELY(work->packet.flags & TCP_URG) && flow->mode == FLOW_HTTP)
+        return tally(work, TALLY_BAD_FRAMING), abort_flow(skb, work, flow);
+    if (!config)
+        return TC_DROP;
+    progress->standing = standing_of(work, config, &work->packet.ends.client);
+    progress->can_wait =
+        work->packet.service_flags & SERVICE_QUEUES && reaches_agent(skb, LISTENER_PLAIN);
+    if (!lock_flow(flow))
+        return TC_DROP;
+    if (flow->mode == FLOW_UNREAD)
+        go_hunting(flow);
+    progress->whole_head =
+        flow->mode == FLOW_HUNTING ||
+        (flow->read_seq == progress->start && !flow->hold && http_at_boundary(&flow->reader));
+    return READ_IT;
+}
+
+/* All that comes before the payload. Returns the hook's verdict, GO_ON or READ_IT. */
+STAGE int begin_inbound(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
 {
     if (!work || !flow)
         return TC_PASS;
     const struct packet *packet = &work->packet;
-    const struct progress *progress = &work->progress;
-    bool genuine = begin_inbound(skb, work, flow);
-    int verdict;
+    const struct splice *splice = &flow->splice;
+    u32 seq = packet->seq - splice->swallowed;
+    u32 ack = flow->identity.spliced ? ack_for_server(splice, packet->ack) : packet->ack;
+    bool is_read = packet->service_flags & SERVICE_READ && packet->payload_size;
 
+    ZERO(work->progress);
+    work->progress.start = seq;
+    work->progress.end = seq + packet->payload_size;
+    work->progress.wire_size = skb->gso_size;
+    if (!(packet->service_flags & SERVICE_READ) && flow->mode != FLOW_OPAQUE)
+        flow->mode = FLOW_UNREAD;
     if (UNLIKELY(packet->flags & TCP_RST)) {
-        verdict = pass_shifted(skb, work, flow);
-        if (progress->start == flow->acked_seq || progress->start == flow->client_end)
+        int verdict = pass_shifted(skb, work, flow);
+
+        if (seq == flow->acked_seq || seq == flow->client_end)
             end_flow(flow, packet->key);
         return verdict;
     }
-    if (UNLIKELY(!genuine))
-        return progress->is_read ? TC_DROP : pass_shifted(skb, work, flow);
+    if (UNLIKELY(!is_genuine(packet, flow, seq, ack)))
+        return is_read ? TC_DROP : pass_shifted(skb, work, flow);
+    note_ack(work, flow, ack);
     if (flow->identity.spliced && packet_end(packet) != packet->seq) {
-        if (seq_before(progress->start, flow->acked_seq) &&
-            flow->acked_seq == flow->splice.client_seq)
+        if (seq_before(seq, flow->acked_seq) && flow->acked_seq == splice->client_seq)
             return repeat_splice(skb, work, flow);
         /* The server's answer to this would acknowledge the swallowed request too. */
-        if (flow->splice.unacknowledged)
+        if (splice->unacknowledged)
             return tally(work, TALLY_WITHHELD), TC_DROP;
     }
-    if (progress->is_read) {
-        verdict = inspect_payload(skb, work, flow);
-        if (verdict != PAYLOAD_PASSES)
-            return verdict;
-    }
+    return is_read ? lock_for_reading(skb, work, flow) : GO_ON;
+}
+
+/* All that comes after the payload. Returns the hook's verdict. */
+STAGE int end_inbound(struct __sk_buff *skb, struct workspace *work, struct flow *flow,
+                      bool was_read)
+{
+    if (!work || !flow)
+        return TC_PASS;
+    const struct packet *packet = &work->packet;
+    int verdict = was_read ? act_on_reading(skb, work, flow) : GO_ON;
+
+    if (verdict != GO_ON)
+        return verdict;
     if (UNLIKELY(packet->flags & TCP_FIN) && flow->mode == FLOW_HTTP) {
         /* Some servers take the end of the stream for the end of a head, and serve the request. */
         if (flow->hold == HOLD_REFUSED ||
-            (s32)(progress->end - flow->read_seq) > (s64)smaller(flow->reader.skip, SKIP_STEP))
+            (s32)(work->progress.end - flow->read_seq) > (s64)smaller(flow->reader.skip, SKIP_STEP))
             return TC_DROP;
         if (http_in_head(&flow->reader) && !flow->adopted)
             return abort_flow(skb, work, flow);
@@ -267,4 +270,16 @@ STAGE int follow_inbound(struct __sk_buff *skb, struct workspace *work, struct f
         end_flow_if_closed(flow, packet);
     }
     return verdict;
+}
+
+/* Three calls in turn, so that the reading, which goes deepest, has the stack to itself. */
+INLINE int follow_inbound(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
+{
+    int verdict = begin_inbound(skb, work, flow);
+
+    if (verdict == READ_IT)
+        read_segment(skb, work, flow);
+    else if (verdict != GO_ON)
+        return verdict;
+    return end_inbound(skb, work, flow, verdict == READ_IT);
 }

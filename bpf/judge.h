@@ -110,11 +110,18 @@ static long check_each(u32 i, struct walk *walk)
     return false;
 }
 
+INLINE bool charge_visited(struct workspace *work, const struct visit *visit)
+{
+    if (work->question.stage == STAGE_OPEN)
+        return charge_open(work, visit->claim, &visit->quota->rate);
+    return charge_in_full(work, visit->claim, NULL, false);
+}
+
 static long charge_each(u32 i, struct walk *walk)
 {
     struct visit visit = visit_claim(walk, i);
 
-    return !visit.dry_run && !charge_claim(walk->work, visit.claim);
+    return !visit.dry_run && !charge_visited(walk->work, &visit);
 }
 
 static long refund_each(u32 i, struct walk *walk)
@@ -129,7 +136,9 @@ static long admit_each(u32 i, struct walk *walk)
     struct visit visit = visit_claim(walk, i);
 
     if (visit.dry_run)
-        charge_claim(walk->work, visit.claim);
+        charge_visited(walk->work, &visit);
+    if (visit.claim->as_known_client && !visit.claim->refused)
+        charge_other_bucket(walk->work, visit.claim, &visit.quota->rate);
     struct cpu *cpu = cpu_of(walk->work);
 
     if (cpu)
@@ -137,7 +146,7 @@ static long admit_each(u32 i, struct walk *walk)
     return false;
 }
 
-static long count_each_refusal(u32 i, struct walk *walk)
+INLINE long count_each_refusal(u32 i, struct walk *walk)
 {
     struct visit visit = visit_claim(walk, i);
     const struct workspace *work = walk->work;
@@ -171,8 +180,11 @@ static long recognise_each(u32 i, struct walk *walk)
 {
     struct visit visit = visit_claim(walk, i);
 
-    if (guards_against_forgery(walk->work, visit.rule))
-        use_known_share(walk->work, visit.claim, &visit.quota->rate, KNOWN_FORCE);
+    if (guards_against_forgery(walk->work, visit.rule)) {
+        /* As it was when the SYN was judged. */
+        visit.claim->key ^= visit.claim->as_known_client * SALT_KNOWN_CLIENTS;
+        charge_other_bucket(walk->work, visit.claim, &visit.quota->rate);
+    }
     return false;
 }
 
@@ -272,14 +284,18 @@ INLINE bool judge_by_one_in(struct workspace *work, const struct control *contro
     work->ruling.claims = 1;
     stake_claim(work, control, config, slot, claim);
     price_claim(work, rule);
+    const struct quota *quota = quota_at(config, claim->quota);
+
     /* A bucket that holds several ticks of refill loses nothing by being filled tick by tick. */
-    if (quota_at(config, claim->quota)->coarse)
+    if (quota->coarse)
         work->now = (struct instant){coarse_now(cpu), control->wall_offset_ns};
     else
         read_clock(work, control);
-    charge_claim_in(work, config, claim);
+    charge_claim(work, rule, &quota->rate, claim);
     if (work->ruling.refused)
         return false;
+    if (UNLIKELY(claim->as_known_client) && !claim->refused)
+        charge_other_bucket(work, claim, &quota->rate);
     count_admitted(work, cpu, claim, slot);
     return true;
 }
@@ -312,14 +328,21 @@ INLINE bool judge(struct workspace *work, const struct service *service, enum st
     return judge_by_all(work);
 }
 
+INLINE void count_refusal_in(struct workspace *work, const struct config *config, u32 verdict)
+{
+    work->ruling.verdict = verdict;
+    if (LIKELY(work->ruling.claims == 1))
+        count_each_refusal(0, &(struct walk){work, config});
+    else
+        visit_claims(work, config, count_each_refusal);
+}
+
 STAGE int count_refusal(struct workspace *work, u32 verdict)
 {
     const struct config *config = work ? config_of(work) : NULL;
 
-    if (!config)
-        return 0;
-    work->ruling.verdict = verdict;
-    visit_claims(work, config, count_each_refusal);
+    if (config)
+        count_refusal_in(work, config, verdict);
     return 0;
 }
 
@@ -345,13 +368,7 @@ STAGE int recognise_client(struct workspace *work, bool was_newcomer)
     if (!control || !config)
         return 0;
     read_clock(work, control);
-    u32 now = work->now.now_ns / NS_PER_SECOND;
-    u32 *seen = table_find(&known_clients, work->packet.client_hash);
-
-    if (seen)
-        *seen = now;
-    else
-        bpf_map_update_elem(&known_clients, &(u64){work->packet.client_hash}, &now, BPF_NOEXIST);
+    remember_client(work);
     if (!was_newcomer)
         return 0;
     /* Its SYN has turned out to be real traffic. */

@@ -12,10 +12,8 @@ INLINE bool has_room(u64 count, const struct rate *rate)
 }
 
 /* Returns 1 if it counted the connection, 0 at the limit, and -1 after a lost race. */
-STAGE int try_open(struct workspace *work, struct claim *claim, const struct rate *rate)
+INLINE int try_open(struct workspace *work, struct claim *claim, const struct rate *rate)
 {
-    if (!work || !claim || !rate)
-        return 0;
     struct bucket *bucket = bucket_of(work, claim, rate->limit > 0);
     u64 count = LOAD_ONCE(bucket->meter.state);
 
@@ -34,6 +32,7 @@ INLINE bool count_open(struct workspace *work, struct claim *claim, const struct
 {
     int outcome = -1;
 
+#pragma nounroll
     for (int i = 0; i < OPEN_COUNT_TRIES && outcome < 0; i++)
         outcome = try_open(work, claim, rate);
     return outcome > 0;

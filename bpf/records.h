@@ -7,43 +7,8 @@
 #include "connections.h"
 #include "http/reader.h"
 #include "http/response.h"
+#include "packet.h"
 #include "vocabulary.h"
-
-enum packet_kind {
-    PACKET_EXEMPT, /* not IP, or what keeps the network itself working */
-    PACKET_TCP,
-    PACKET_UDP,
-    PACKET_ICMP,
-    PACKET_OTHER,        /* IP with no ports */
-    PACKET_TCP_FRAGMENT, /* not the first */
-    PACKET_TOO_BIG,      /* a path-MTU message */
-    PACKET_HIDDEN,       /* its ports may be there, but past what we read */
-};
-
-/* One parsed packet. `ends` names the client whichever way the packet travels. */
-struct packet {
-    struct endpoints ends;
-    u64 client_hash;
-    u64 pair;  /* pair_hash() */
-    u64 key;   /* connection_key() */
-    u32 bytes; /* of IP, as on the wire */
-    u32 segments;
-    u32 seq;
-    u32 ack;
-    u32 payload_size;
-    /* Offsets in the frame. */
-    u16 network;
-    u16 transport;
-    u16 payload;
-    u16 window;
-    u16 service;
-    u8 service_flags; /* set for a followed packet */
-    u8 kind;
-    u8 flags; /* TCP's; for ICMP, the type */
-    bool ipv6;
-    bool fragmented;
-    bool faces_client;
-};
 
 #define TCP_OPTIONS_MAX 40
 
@@ -95,7 +60,7 @@ struct claim {
     bool refused;
     bool taken;
     bool owes_first;      /* its first packet was admitted with no bucket */
-    bool as_known_client; /* paid for from the share kept for known clients */
+    bool as_known_client; /* `key` is that of the bucket for known clients */
 };
 
 /* The rules' answer, and the claim that decided it. */
@@ -131,7 +96,6 @@ struct progress {
     u32 wire_size;    /* of each of the segments that were merged into this one */
     u8 halt;
     u8 standing; /* the sender's */
-    bool is_read;
     bool can_wait;
     bool ack_is_news;
     bool window_open;
@@ -169,7 +133,7 @@ struct allowance {
 };
 
 #define SIGHTING_BITS 16
-#define FIRST_SIGHTING_BITS 20
+#define FIRST_SIGHTING_BITS 18
 #define ALLOWANCE_BITS 14
 
 /* Direct-mapped tables, which a flood can overwrite but cannot make slow. */

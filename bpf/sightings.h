@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "packet.h"
+#include "view.h"
 
 #define SYN_RETRANSMISSIONS 12
 #define UNLIMITED_CREDITS 127
@@ -28,6 +28,12 @@ INLINE struct sighting *sighting_of(const struct packet *packet)
     struct sighting *slot = sighting_slot(packet);
 
     return slot && slot->tag == sighting_tag(packet) ? slot : NULL;
+}
+
+/* Most ports never do, which spares their packets a look at a table too big for the cache. */
+INLINE bool calls_out(const struct control *control, const struct packet *packet)
+{
+    return control->ports[packet->ends.server_port] & PORT_CALLS_OUT;
 }
 
 INLINE u16 syn_digest(u32 seq)
@@ -141,6 +147,7 @@ STAGE int note_outbound(struct __sk_buff *skb, struct workspace *work)
         /* A service's answer looks like a call if the question's slot was lost: one reply each. */
         credits = smaller(credits + 1, UNLIMITED_CREDITS - 1);
     }
+    mark_port(packet, PORT_CALLS_OUT);
     *slot = (struct sighting){sighting_tag(packet), coarse_seconds(cpu), SIGHTING_OUTBOUND,
                               .credits = credits};
     return 0;

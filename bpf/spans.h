@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "packet.h"
+#include "view.h"
 #include "window.h"
 
 #define DIGEST_BLOCK 64

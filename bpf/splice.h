@@ -185,7 +185,7 @@ STAGE int shift_too_big(struct __sk_buff *skb, struct workspace *work)
         packet->ipv6 ? address_from_wire(&ipv6->daddr) : address_from_ipv4(bpf_ntohl(ipv4->daddr));
     packet->ends.client_port = bpf_ntohs(tcp->destination);
     packet->ends.server_port = bpf_ntohs(tcp->source);
-    hash_packet(packet, control);
+    hash_packet(packet, &control->seed);
     const struct flow *flow = find_flow(control, packet);
     u32 checksum = packet->transport + offsetof(struct icmp_header, checksum);
 

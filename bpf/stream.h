@@ -8,6 +8,7 @@
 #include "requests.h"
 #include "spans.h"
 
+#define UNCOUNTED_AT_ONCE 4
 #define READ_STEPS 65536
 #define SKIP_STEP (1U << 28) /* keeps a huge body within reach of sequence arithmetic */
 
@@ -259,13 +260,21 @@ STAGE int hunt(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
         flow->requests = flow->responses;
         flow->sent_at_request = flow->sent_seq - 1; /* no response is awaited */
         flow->pipelining = flow->forwarding.names_client = false;
-        return 0;
     }
+    return 0;
+}
+
+STAGE int pay_for_uncounted(struct workspace *work, struct flow *flow)
+{
+    if (!work || !flow)
+        return 0;
 #pragma nounroll
-    for (int i = 0; i < 4 && flow->uncounted_paid != flow->uncounted && admits_unread(work); i++)
+    for (int i = 0;
+         i < UNCOUNTED_AT_ONCE && flow->uncounted_paid != flow->uncounted && admits_unread(work);
+         i++)
         flow->uncounted_paid++;
     if (flow->uncounted_paid != flow->uncounted)
-        halt_reading(progress, HALT_WITHHOLD, progress->start);
+        halt_reading(&work->progress, HALT_WITHHOLD, work->progress.start);
     return 0;
 }
 
@@ -281,26 +290,31 @@ INLINE bool may_retry_held(const struct progress *progress, struct flow *flow)
 }
 
 /* Leaves in the workspace's progress what is to become of the segment. */
-INLINE void read_segment(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
+STAGE int read_segment(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
 {
+    if (!work || !flow)
+        return 0;
     struct reading_context context = {skb, work, flow, 0};
     struct progress *progress = &work->progress;
 
     check_spans(skb, work, flow);
     if (UNLIKELY(flow->mode == FLOW_HUNTING))
         hunt(skb, work, flow);
+    if (UNLIKELY(flow->mode == FLOW_HUNTING))
+        pay_for_uncounted(work, flow);
     if (flow->mode != FLOW_HTTP || progress->halt == HALT_ABORT)
-        return;
+        return 0;
     /* Spans may have cut the segment short of the bytes that are held. */
     if (UNLIKELY(flow->hold) &&
         seq_before(flow->held_seq, progress->halt ? progress->passable_end : progress->end) &&
         (progress->halt || !may_retry_held(progress, flow)))
         halt_reading(progress, HALT_WITHHOLD, flow->held_seq);
     if (progress->halt || !seq_before(flow->hold ? flow->held_seq : flow->read_seq, progress->end))
-        return;
+        return 0;
     if (http_at_boundary(&flow->reader))
         flow->reader.trusts_peer = progress->standing == STANDING_PROXY;
     bpf_loop(READ_STEPS, read_on, &context, 0);
     if (!progress->halt && flow->mode == FLOW_HTTP && seq_before(flow->read_seq, progress->end))
         halt_reading(progress, HALT_WITHHOLD, flow->read_seq);
+    return 0;
 }

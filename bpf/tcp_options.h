@@ -1,7 +1,7 @@
 /* Finds the TCP options that we read or rewrite. */
 #pragma once
 
-#include "packet.h"
+#include "view.h"
 
 enum {
     OPTION_END = 0,

@@ -11,7 +11,7 @@
 
 INLINE u64 verdict_tag(const struct packet *packet)
 {
-    return packet->pair ^ packet->service * HASH_MULTIPLIER;
+    return packet->pair ^ (u64)packet->service << 40;
 }
 
 INLINE struct cached_verdict *verdict_set(struct cpu *cpu, u64 tag)
@@ -37,12 +37,15 @@ STAGE int flush_verdict(struct cached_verdict *verdict)
     return 0;
 }
 
-INLINE struct cached_verdict *cached_verdict_for(const struct workspace *work, struct cpu *cpu)
+INLINE struct cached_verdict *cached_verdict_for(const struct workspace *work, struct cpu *cpu,
+                                                 u64 tag)
 {
-    u64 tag = verdict_tag(&work->packet);
-    struct cached_verdict *verdict = verdict_set(cpu, tag);
+    struct cached_verdict *set = verdict_set(cpu, tag);
+    u64 differs = set[0].tag ^ tag;
+    /* Arithmetic, since a branch on the way would often be mispredicted. */
+    struct cached_verdict *verdict = &set[within(opaque(differs | -differs) >> 63, VERDICT_WAYS)];
 
-    if (verdict->tag != tag && (++verdict)->tag != tag)
+    if (verdict->tag != tag)
         return NULL;
     if (!verdict_holds(verdict, work) || (verdict->syn_only && !is_syn(&work->packet)))
         return NULL;
@@ -112,8 +115,8 @@ STAGE int cache_listed(struct workspace *work, u32 what)
     return 0;
 }
 
-/* Drops what the ruling refused, for as long as it would go on refusing. */
-STAGE int cache_refusal(struct workspace *work)
+/* Counts the ruling's refusal as a drop, and drops the like for as long as it would refuse. */
+STAGE int drop_refused(struct workspace *work)
 {
     if (!work)
         return 0;
@@ -122,7 +125,10 @@ STAGE int cache_refusal(struct workspace *work)
     struct cpu *cpu = cpu_of(work);
     const struct ruling *ruling = &work->ruling;
 
-    if (!control || !config || !cpu || work->question.stage == STAGE_OPEN)
+    if (!control || !config || !cpu)
+        return 0;
+    count_refusal_in(work, config, VERDICT_DROP);
+    if (work->question.stage == STAGE_OPEN)
         return 0;
     const struct quota *quota = quota_at(config, ruling->quota);
     /* What refills while we drop is still there at the next tick, if the bucket can hold it. */
@@ -137,10 +143,4 @@ STAGE int cache_refusal(struct workspace *work)
         verdict->syn_only = work->question.stage != STAGE_PACKET;
     }
     return 0;
-}
-
-INLINE void drop_refused(struct workspace *work)
-{
-    count_refusal(work, VERDICT_DROP);
-    cache_refusal(work);
 }

@@ -109,6 +109,16 @@ INLINE bool is_ephemeral(const struct config *config, u16 port)
     return port >= config->first_ephemeral_port && port <= config->last_ephemeral_port;
 }
 
+INLINE void mark_port(const struct packet *packet, enum port_state state)
+{
+    struct control *control = the_control();
+    u8 *port = control ? &control->ports[packet->ends.server_port] : NULL;
+
+    /* A bit that is lost to a race is set again by the next connection. */
+    if (port && !(*port & state))
+        *port |= state;
+}
+
 INLINE void tally(const struct workspace *work, enum tally what)
 {
     struct cpu *cpu = cpu_of(work);

@@ -20,8 +20,13 @@ int xdp_gate(struct xdp_md *xdp)
 
     if (!config)
         return XDP_PASS;
-    parse_xdp(xdp, &work->packet);
-    return passes_gate(work, control, config) ? XDP_PASS : XDP_DROP;
+    parse_frame(xdp, &work->packet);
+    work->packet.service = service_for(config, &work->packet);
+    enum outlook outlook = first_look(work, control, config);
+
+    if (outlook == OUTLOOK_JUDGE)
+        return passes_lists_and_rules(work, control, config) ? XDP_PASS : XDP_DROP;
+    return outlook == OUTLOOK_PASS ? XDP_PASS : XDP_DROP;
 }
 
 /* For a TCP packet that is not a SYN, to a followed port. */
@@ -57,40 +62,35 @@ INLINE bool is_followed(const struct control *control, const struct packet *pack
            control->ports[packet->ends.server_port] & PORT_FOLLOWED;
 }
 
-#define IS_FOLLOWED (-2) /* in place of a hook's verdict */
-
-/* All that most packets meet, in one call. Its stack is free again before a flow is read. */
-STAGE int screen_inbound(struct __sk_buff *skb, struct workspace *work, bool passed_gate)
+/* A call of its own, so that its stack is free again before a flow is read. */
+STAGE int passes_in_tc(struct workspace *work)
 {
     const struct control *control = the_control();
     const struct config *config = work ? config_of(work) : NULL;
 
-    if (!control || !config)
-        return TC_PASS;
+    return !control || !config || passes_lists_and_rules(work, control, config);
+}
+
+/* For a TCP packet to a followed port. */
+INLINE int meet_followed(struct __sk_buff *skb, struct workspace *work,
+                         const struct control *control, bool after_xdp)
+{
     struct packet *packet = &work->packet;
 
-    parse_skb(skb, packet, false);
-    if (!passed_gate && !passes_gate(work, control, config))
-        return TC_DROP;
-    if (packet->kind != PACKET_TCP) {
-        if (packet->kind == PACKET_TOO_BIG)
-            shift_too_big(skb, work);
-        return TC_PASS;
-    }
-    packet->service = service_for(config, packet);
-    packet->service_flags = service_at(config, packet->service)->flags;
-    if (!is_followed(control, packet, packet->service_flags))
-        return TC_PASS;
-    hash_packet(packet, control);
+    hash_packet(packet, &control->seed);
+    if (UNLIKELY(skb->mark == MARK_ABORT))
+        return skb->mark = 0, abort_flow(skb, work, find_flow(control, packet));
     /* We would read only its first part. */
     if (UNLIKELY(packet->fragmented) && packet->service_flags & SERVICE_READ)
         return tally(work, TALLY_UNREADABLE), TC_DROP;
-    struct cpu *cpu = cpu_of(work);
+    if (UNLIKELY(skb->mark == MARK_RELEASE))
+        skb->mark = 0;
+    else if (after_xdp && is_syn(packet) && dropped_by_cache(work, control))
+        return TC_DROP; /* packet steering has moved it to another CPU's cache than XDP's */
+    int verdict = is_syn(packet) ? meet_syn(skb, work) : meet_inbound(skb, work, control);
 
-    /* Packet steering may have moved it to another CPU's cache than XDP's. */
-    return passed_gate && is_syn(packet) && cpu && !skb->mark && dropped_by_cache(work, cpu)
-               ? TC_DROP
-               : IS_FOLLOWED;
+    forget_payload(work);
+    return verdict;
 }
 
 INLINE int tc_ingress(struct __sk_buff *skb, bool after_xdp)
@@ -102,18 +102,29 @@ INLINE int tc_ingress(struct __sk_buff *skb, bool after_xdp)
 
     if (!work)
         return TC_PASS;
-    int verdict = screen_inbound(skb, work,
-                                 after_xdp || skb->mark == MARK_RELEASE || skb->mark == MARK_ABORT);
+    struct packet *packet = &work->packet;
 
-    if (LIKELY(verdict != IS_FOLLOWED))
-        return verdict;
-    if (UNLIKELY(skb->mark == MARK_ABORT))
-        return skb->mark = 0, abort_flow(skb, work, find_flow(control, &work->packet));
-    if (UNLIKELY(skb->mark == MARK_RELEASE))
-        skb->mark = 0;
-    verdict = is_syn(&work->packet) ? meet_syn(skb, work) : meet_inbound(skb, work, control);
-    forget_payload(work);
-    return verdict;
+    parse_skb(skb, packet, false);
+    const struct config *config = config_of(work);
+
+    if (!config)
+        return TC_PASS;
+    packet->service = service_for(config, packet);
+    if (!after_xdp && LIKELY(skb->mark - MARK_ABORT > MARK_RELEASE - MARK_ABORT)) {
+        enum outlook outlook = first_look(work, control, config);
+
+        if (outlook == OUTLOOK_DROP || (outlook == OUTLOOK_JUDGE && !passes_in_tc(work)))
+            return TC_DROP;
+    }
+    if (packet->kind != PACKET_TCP) {
+        if (UNLIKELY(packet->kind == PACKET_TOO_BIG))
+            shift_too_big(skb, work);
+        return TC_PASS;
+    }
+    packet->service_flags = service_at(config, packet->service)->flags;
+    if (LIKELY(!is_followed(control, packet, packet->service_flags)))
+        return TC_PASS;
+    return meet_followed(skb, work, control, after_xdp);
 }
 
 SEC("tc")
@@ -153,7 +164,7 @@ int tc_egress(struct __sk_buff *skb)
 
     if (!has_packet_rules && !followed)
         return TC_PASS;
-    hash_packet(packet, control);
+    hash_packet(packet, &control->seed);
     if (has_packet_rules)
         note_outbound(skb, work);
     if (!followed || is_syn(packet))
@@ -180,7 +191,7 @@ int tc_responder(struct __sk_buff *skb)
     parse_skb(skb, packet, !has_waited);
     if (packet->kind != PACKET_TCP)
         return TC_DROP;
-    hash_packet(packet, control);
+    hash_packet(packet, &control->seed);
     const struct flow *flow = has_waited && !is_syn(packet) ? find_flow(control, packet) : NULL;
     struct divert *divert = table_find(&diverts, packet->key);
 

@@ -9,9 +9,10 @@
 #define SPAN_KEY_WORDS 512
 
 enum port_state {
-    PORT_FOLLOWED = 1 << 0, /* it has had a flow or a divert, which outlives its rule */
-    PORT_ANSWERS = 1 << 1,  /* the server's packets have been seen to leave it */
-    PORT_ONE_WAY = 1 << 2,  /* a probe of it got no answer that we could see */
+    PORT_FOLLOWED = 1 << 0,  /* it has had a flow or a divert, which outlives its rule */
+    PORT_ANSWERS = 1 << 1,   /* the server's packets have been seen to leave it */
+    PORT_ONE_WAY = 1 << 2,   /* a probe of it got no answer that we could see */
+    PORT_CALLS_OUT = 1 << 3, /* the host has begun a conversation from it, in any protocol */
 };
 
 struct control {
@@ -34,7 +35,7 @@ struct control {
     u64 flows;                    /* entries in the map `flows` */
     u64 bans_until;               /* when the last entry of `bans` ends, in seconds */
     u64 overflowed;               /* not 0 once `spare_flows` has been used */
-    u8 ports[65536];              /* enum port_state, for TCP */
+    u8 ports[65536];              /* enum port_state */
     u32 span_key[SPAN_KEY_WORDS]; /* random */
     u64 agent_counters[32];       /* for other commands to read */
 };

@@ -66,5 +66,5 @@ struct cpu {
     /* Budgets: each is the time at which it will be whole again. */
     u64 insert_budget;
     u64 answer_budget;
-    u64 event_budgets[2];
+    u64 event_budgets[4]; /* by enum event_kind */
 } __attribute__((aligned(64)));

@@ -111,6 +111,19 @@ INLINE bool meter_take_tokens(struct meter *meter, const struct rate *rate, u64 
            swap_if(&meter->state, state, bucket_charged(state, rate, cost, now_ns));
 }
 
+/* The usual refusal, likewise without a call. False only means "ask meter_take()". */
+INLINE bool meter_refuses_tokens(const struct meter *meter, const struct rate *rate, u64 cost,
+                                 u64 now_ns, struct reading *reading)
+{
+    u64 state = LOAD_ONCE(meter->state);
+
+    if (rate->algorithm != ALGORITHM_TOKEN_BUCKET || cost - 1 >= rate->capacity ||
+        !stamp_is_current(LOAD_ONCE(meter->stamp), rate, now_ns))
+        return false;
+    *reading = (struct reading){.wait_ns = bucket_wait_ns(state, rate, cost, now_ns)};
+    return reading->wait_ns;
+}
+
 /* Charges `cost` if it is admitted. Sets the reading's wait and delay. */
 INLINE bool meter_take(struct meter *meter, struct meter_log *log, const struct rate *rate,
                        u64 cost, struct instant at, struct reading *reading)

@@ -42,7 +42,8 @@ struct balance balance_of(const struct instance *instance, const struct bucket_v
     return metered_balance(rate, instance_read_meter(instance, view));
 }
 
-/* Under a global rule that forged sources can spend, a known client has a second bucket. */
+/* Under a global rule that forged sources can spend, a known client is judged by a second bucket.
+ */
 static bool may_use_known_share(const struct instance *instance, u16 quota,
                                 const struct address *client)
 {
@@ -65,19 +66,15 @@ struct balance balance_find(const struct instance *instance, u16 quota,
         look_up(instance, "spent_meters", view->key, &view->bucket.meter);
     }
 
-    struct balance balance = balance_of(instance, view);
-
-    if (!balance.wait_seconds || !may_use_known_share(instance, quota, client))
-        return balance;
+    if (!may_use_known_share(instance, quota, client))
+        return balance_of(instance, view);
 
     struct bucket_view share = {.key = view->key ^ SALT_KNOWN_CLIENTS};
 
     look_up(instance, bucket_table_names[TABLE_KEPT], share.key, &share.bucket);
     share.bucket.quota = quota;
 
-    struct balance known = balance_of(instance, &share);
-
-    return known.wait_seconds < balance.wait_seconds ? known : balance;
+    return balance_of(instance, &share);
 }
 
 u32 seconds_to_wait(u32 until)

@@ -1,91 +1,46 @@
 /* Parses a frame once, for either hook and either direction, into a `struct packet`. */
 #pragma once
 
-#include <linux/if_ether.h>
-#include <linux/in.h>
-#include <linux/in6.h>
-#include <linux/ip.h>
-#include <linux/ipv6.h>
-
-#include <bpf/bpf_endian.h>
-
-#include "view.h"
+#include "connections.h"
+#include "wire.h"
 
 #define MAX_EXTENSION_HEADERS 6
 #define MAX_HEADER_BYTES 512 /* how deep into a frame its ports may lie */
 
-enum tcp_flag {
-    TCP_FIN = 0x01,
-    TCP_SYN = 0x02,
-    TCP_RST = 0x04,
-    TCP_PSH = 0x08,
-    TCP_ACK = 0x10,
-    TCP_URG = 0x20,
+enum packet_kind {
+    PACKET_EXEMPT, /* not IP, or what keeps the network itself working */
+    PACKET_TCP,
+    PACKET_UDP,
+    PACKET_ICMP,
+    PACKET_OTHER,        /* IP with no ports */
+    PACKET_TCP_FRAGMENT, /* not the first */
+    PACKET_TOO_BIG,      /* a path-MTU message */
+    PACKET_HIDDEN,       /* its ports may be there, but past what we read */
 };
 
-struct tcp_header {
-    __be16 source;
-    __be16 destination;
-    __be32 seq;
-    __be32 ack;
-    u8 words; /* the header's length, in the high four bits */
-    u8 flags;
-    __be16 window;
-    __sum16 checksum;
-    __be16 urgent;
-};
-
-struct udp_header {
-    __be16 source;
-    __be16 destination;
-    __be16 length;
-    __sum16 checksum;
-};
-
-struct icmp_header {
-    u8 type;
-    u8 code;
-    __sum16 checksum;
-    __be16 identifier;
-    __be16 sequence;
-};
-
-struct vlan_header {
-    __be16 control;
-    __be16 protocol;
-};
-
-struct extension_header {
-    u8 next;
-    u8 length;
-    __be16 fragment; /* in a fragment header */
-    u32 rest;
-};
-
-enum {
-    IPV4_MORE_FRAGMENTS = 0x2000,
-    IPV4_DONT_FRAGMENT = 0x4000,
-    IPV4_FRAGMENT_OFFSET = 0x1fff,
-    IPV6_MORE_FRAGMENTS = 0x0001,
-    IPV6_FRAGMENT_OFFSET = 0xfff8,
-};
-
-enum {
-    ICMP4_ECHO_REPLY = 0,
-    ICMP4_UNREACHABLE = 3,
-    ICMP4_FRAGMENTATION_NEEDED = 4, /* a code of the above */
-    ICMP4_ECHO = 8,
-    ICMP6_TOO_BIG = 2,
-    ICMP6_ECHO = 128,
-    ICMP6_ECHO_REPLY = 129,
-    ICMP6_FIRST_DISCOVERY = 130, /* multicast listeners, routers, neighbours, redirects */
-    ICMP6_LAST_DISCOVERY = 137,
-    ICMP6_LISTENER_REPORT = 143,
-};
-
-enum {
-    DHCP4_SERVER = 67,
-    DHCP6_CLIENT = 546,
+/* One parsed packet. `ends` names the client whichever way the packet travels. */
+struct packet {
+    struct endpoints ends;
+    u64 client_hash;
+    u64 pair;  /* pair_hash() */
+    u64 key;   /* connection_key() */
+    u32 bytes; /* of IP, as on the wire */
+    u32 segments;
+    u32 seq;
+    u32 ack;
+    u32 payload_size;
+    /* Offsets in the frame. */
+    u16 network;
+    u16 transport;
+    u16 payload;
+    u16 window;
+    u16 service;
+    u8 service_flags; /* set for a followed packet */
+    u8 kind;
+    u8 flags; /* TCP's; for ICMP, the type */
+    bool ipv6;
+    bool fragmented;
+    bool faces_client;
 };
 
 /* The part of a frame that can be read directly, and how far the parser has come. */
@@ -95,19 +50,24 @@ struct cursor {
     u64 at;
     u32 frame_size;
     bool faces_client;
+    bool is_plain; /* known to have no options, extension headers or fragmentation */
 };
 
-/* Clang 14 would fold the two bounds into one that the verifier cannot follow. */
-INLINE void *header_at(const struct cursor *cursor, u32 size)
+/* Points `header` at the cursor, if that many bytes are there. */
+INLINE bool find_header(const struct cursor *cursor, u32 size, const void **header)
 {
-    u64 at = opaque(cursor->at);
+    u64 at = cursor->at;
 
-    if (at > MAX_HEADER_BYTES)
-        return NULL;
-    void *header = cursor->data + at;
-
-    return header + size <= cursor->end ? header : NULL;
+    /* Clang 14 would fold the two bounds into one that the verifier cannot follow. */
+    if (!__builtin_constant_p(at))
+        at = opaque(at);
+    if (UNLIKELY(at > MAX_HEADER_BYTES))
+        return false;
+    *header = cursor->data + at;
+    return LIKELY(*header + size <= cursor->end);
 }
+
+#define FIND_HEADER(cursor, header) find_header(cursor, sizeof(*(header)), (const void **)&(header))
 
 INLINE bool is_syn(const struct packet *packet)
 {
@@ -135,14 +95,14 @@ INLINE void set_ports(struct packet *packet, const struct cursor *cursor, __be16
 
 INLINE enum packet_kind parse_tcp(struct packet *packet, const struct cursor *cursor)
 {
-    const struct tcp_header *tcp = header_at(cursor, sizeof(*tcp));
+    const struct tcp_header *tcp;
 
-    if (!tcp)
+    if (!FIND_HEADER(cursor, tcp))
         return PACKET_HIDDEN;
     u32 header_size = (tcp->words >> 4) * 4;
     u32 payload = cursor->at + header_size;
 
-    if (header_size < sizeof(*tcp) || payload > packet->network + packet->bytes)
+    if (UNLIKELY(header_size < sizeof(*tcp) || payload > packet->network + packet->bytes))
         return PACKET_HIDDEN;
     set_ports(packet, cursor, tcp->source, tcp->destination);
     packet->seq = bpf_ntohl(tcp->seq);
@@ -156,9 +116,9 @@ INLINE enum packet_kind parse_tcp(struct packet *packet, const struct cursor *cu
 
 INLINE enum packet_kind parse_udp(struct packet *packet, const struct cursor *cursor)
 {
-    const struct udp_header *udp = header_at(cursor, sizeof(*udp));
+    const struct udp_header *udp;
 
-    if (!udp)
+    if (!FIND_HEADER(cursor, udp))
         return PACKET_HIDDEN;
     set_ports(packet, cursor, udp->source, udp->destination);
     /* DHCP runs between two neighbouring ports. */
@@ -176,9 +136,9 @@ INLINE enum packet_kind parse_udp(struct packet *packet, const struct cursor *cu
 
 INLINE enum packet_kind parse_icmp(struct packet *packet, const struct cursor *cursor)
 {
-    const struct icmp_header *icmp = header_at(cursor, sizeof(*icmp));
+    const struct icmp_header *icmp;
 
-    if (!icmp)
+    if (!FIND_HEADER(cursor, icmp))
         return PACKET_OTHER;
     u8 type = icmp->type;
 
@@ -213,15 +173,17 @@ INLINE void set_length(struct packet *packet, const struct cursor *cursor, u32 s
 
 INLINE int parse_ipv4(struct packet *packet, struct cursor *cursor)
 {
-    const struct iphdr *ip = header_at(cursor, sizeof(*ip));
+    const struct iphdr *ip;
 
-    if (!ip)
+    if (!FIND_HEADER(cursor, ip))
         return SETTLED(PACKET_HIDDEN);
     set_addresses(packet, cursor, address_from_ipv4(bpf_ntohl(ip->saddr)),
                   address_from_ipv4(bpf_ntohl(ip->daddr)));
     set_length(packet, cursor, bpf_ntohs(ip->tot_len), 0);
-    cursor->at += ip->ihl * 4;
-    if (UNLIKELY(ip->frag_off & bpf_htons(IPV4_FRAGMENT_OFFSET)))
+    cursor->at += cursor->is_plain ? sizeof(*ip) : ip->ihl * 4U;
+    if (cursor->is_plain)
+        return ip->protocol;
+    if (ip->frag_off & bpf_htons(IPV4_FRAGMENT_OFFSET))
         return later_fragment(ip->protocol);
     packet->fragmented = ip->frag_off & bpf_htons(IPV4_MORE_FRAGMENTS);
     return ip->protocol;
@@ -242,22 +204,22 @@ INLINE bool is_extension(u8 protocol)
 
 INLINE int parse_ipv6(struct packet *packet, struct cursor *cursor)
 {
-    const struct ipv6hdr *ip = header_at(cursor, sizeof(*ip));
+    const struct ipv6hdr *ip;
 
-    if (!ip)
+    if (!FIND_HEADER(cursor, ip))
         return SETTLED(PACKET_HIDDEN);
     u8 protocol = ip->nexthdr;
 
     set_addresses(packet, cursor, address_from_wire(&ip->saddr), address_from_wire(&ip->daddr));
     set_length(packet, cursor, bpf_ntohs(ip->payload_len) + sizeof(*ip), sizeof(*ip));
     cursor->at += sizeof(*ip);
-    if (LIKELY(protocol == IPPROTO_TCP || protocol == IPPROTO_UDP))
+    if (cursor->is_plain)
         return protocol;
 #pragma nounroll
     for (int i = 0; i < MAX_EXTENSION_HEADERS && is_extension(protocol); i++) {
-        const struct extension_header *extension = header_at(cursor, sizeof(*extension));
+        const struct extension_header *extension;
 
-        if (!extension)
+        if (!FIND_HEADER(cursor, extension))
             return SETTLED(PACKET_HIDDEN);
         if (protocol != IPPROTO_FRAGMENT)
             cursor->at += extension->length * 8;
@@ -281,19 +243,17 @@ INLINE bool is_vlan(__be16 protocol)
 /* Returns the protocol of what follows the Ethernet header and its tags. */
 INLINE __be16 parse_ethernet(struct cursor *cursor)
 {
-    const struct ethhdr *ethernet = header_at(cursor, sizeof(*ethernet));
+    const struct ethhdr *ethernet;
 
-    if (!ethernet)
+    if (!FIND_HEADER(cursor, ethernet))
         return 0;
     __be16 protocol = ethernet->h_proto;
 
     cursor->at += sizeof(*ethernet);
-    if (LIKELY(protocol == bpf_htons(ETH_P_IP)))
-        return protocol;
     for (int i = 0; i < MAX_VLAN_TAGS && is_vlan(protocol); i++) {
-        const struct vlan_header *vlan = header_at(cursor, sizeof(*vlan));
+        const struct vlan_header *vlan;
 
-        if (!vlan)
+        if (!FIND_HEADER(cursor, vlan))
             break;
         protocol = vlan->protocol;
         cursor->at += sizeof(*vlan);
@@ -320,16 +280,50 @@ INLINE enum packet_kind parse_from_network(struct packet *packet, struct cursor 
     packet->transport = cursor->at;
     if (LIKELY(protocol == IPPROTO_TCP))
         return parse_tcp(packet, cursor);
-    if (protocol == IPPROTO_UDP)
+    if (protocol == IPPROTO_UDP || cursor->is_plain)
         return parse_udp(packet, cursor);
     if (protocol == (packet->ipv6 ? IPPROTO_ICMPV6 : IPPROTO_ICMP))
         return parse_icmp(packet, cursor);
     return protocol < 0 ? SETTLED(protocol) : PACKET_OTHER;
 }
 
-INLINE void hash_packet(struct packet *packet, const struct control *control)
+INLINE bool has_ports(u8 protocol)
 {
-    packet->client_hash = hash_address(&control->seed, &packet->ends.client);
+    return protocol == IPPROTO_TCP || protocol == IPPROTO_UDP;
+}
+
+/*
+ * The version of IP in a frame of the usual shape, or else 0: Ethernet with no tags, a fixed IP
+ * header, and TCP or UDP. Its offsets are constants, which halves the work of parsing it.
+ */
+INLINE int plain_version(const struct cursor *cursor)
+{
+    const struct iphdr *ipv4 = cursor->data + ETH_HLEN;
+    const struct ipv6hdr *ipv6 = cursor->data + ETH_HLEN;
+
+    if (UNLIKELY((const void *)(ipv4 + 1) > cursor->end))
+        return 0;
+    __be16 protocol = *(const __be16 *)(cursor->data + offsetof(struct ethhdr, h_proto));
+
+    if (LIKELY(protocol == bpf_htons(ETH_P_IP)))
+        return LIKELY(ipv4->ihl == sizeof(*ipv4) / 4 && has_ports(ipv4->protocol) &&
+                      !(ipv4->frag_off & bpf_htons(IPV4_MORE_FRAGMENTS | IPV4_FRAGMENT_OFFSET)))
+                   ? 4
+                   : 0;
+    return protocol == bpf_htons(ETH_P_IPV6) && has_ports(ipv6->nexthdr) ? 6 : 0;
+}
+
+INLINE void parse_plain(struct packet *packet, struct cursor *cursor, int version)
+{
+    cursor->at = ETH_HLEN;
+    cursor->is_plain = true;
+    packet->kind =
+        parse_from_network(packet, cursor, bpf_htons(version == 4 ? ETH_P_IP : ETH_P_IPV6));
+}
+
+INLINE void hash_packet(struct packet *packet, const struct hash_seed *seed)
+{
+    packet->client_hash = hash_address(seed, &packet->ends.client);
     packet->pair = pair_hash(packet->client_hash, &packet->ends);
     packet->key = connection_key_from(packet->pair, &packet->ends);
 }
