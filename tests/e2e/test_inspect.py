@@ -1,5 +1,6 @@
 """`inspect` answers "why is this client blocked?", and the datapath agrees with it."""
 
+import concurrent.futures
 import re
 import time
 
@@ -63,6 +64,17 @@ def test_the_client_gets_in_when_it_says(net, nginx, limiter):
     assert net.get().status == 200
     time.sleep(limiter.json("inspect", net.address())["retry-after"])
     assert net.get().status == 200
+
+
+def test_a_flooding_client_is_limited_though_its_bucket_refills_all_the_time(net, limiter):
+    limiter.attach("--port 53/udp --limit 500/s")
+    sink = Sink(net)
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        sink.send(2000)
+        asking = pool.submit(limiter.json, "inspect", net.address())
+        while not asking.done():
+            sink.send(100)
+    assert verdict(asking.result()) == ("limited", "default", 1)
 
 
 def test_a_key_is_read_from_standard_input_and_shown_as_its_digest(net, nginx, limiter):

@@ -127,7 +127,8 @@ static void add_bucket(struct findings *findings, const struct live_quota *quota
     const struct inspection *inspection = findings->inspection;
     const struct rule_spec *rule = quota->rule;
     bool bans = rule->ban_seconds && rule->action != ACTION_LOG && !quota->quota.shared &&
-                !address_is_digest(&bucket->client);
+                !address_is_digest(&bucket->client) &&
+                !balance_ban_wait(inspection->instance, quota->quota.rule, &bucket->client);
 
     /* With no agent to hold it, what would be queued is refused. */
     if (!findings->has_agent && balance.queue_ns) {

@@ -4,6 +4,8 @@
 #include "datapath/keys.h"
 #include "datapath/maps.h"
 
+#define CRUMBS_NS (250 * NS_PER_MS)
+
 static bool look_up(const struct instance *instance, const char *map, u64 key, void *value)
 {
     return !bpf_map_lookup_elem(instance_map(instance, map), &key, value);
@@ -24,8 +26,20 @@ static struct balance open_balance(const struct rate *rate, const struct bucket 
                             .wait_seconds = open >= rate->limit};
 }
 
-static struct balance metered_balance(const struct rate *rate, struct reading reading)
+/* At a high rate a flooding client's bucket is seldom quite empty, but it is limited all the same.
+ */
+static bool lives_on_crumbs(const struct rate *rate, const struct bucket *bucket, u64 remaining)
 {
+    return bucket->refused_at && bucket->refused_at + 1 >= monotonic_seconds() &&
+           remaining <= rate->capacity / 2 &&
+           (double)remaining * (double)rate->window_ns < (double)rate->limit * CRUMBS_NS;
+}
+
+static struct balance metered_balance(const struct rate *rate, const struct bucket *bucket,
+                                      struct reading reading)
+{
+    if (!reading.wait_ns && !reading.delay_ns && lives_on_crumbs(rate, bucket, reading.remaining))
+        reading.wait_ns = CRUMBS_NS;
     return (struct balance){rate->capacity, reading.remaining,
                             divide_up(reading.wait_ns, NS_PER_SECOND),
                             divide_up(reading.reset_ns, NS_PER_SECOND), reading.delay_ns};
@@ -39,7 +53,7 @@ struct balance balance_of(const struct instance *instance, const struct bucket_v
         return (struct balance){.wait_seconds = FOREVER};
     if (rule_of(instance, view->bucket.quota)->count == COUNT_OPEN_CONNECTIONS)
         return open_balance(rate, &view->bucket);
-    return metered_balance(rate, instance_read_meter(instance, view));
+    return metered_balance(rate, &view->bucket, instance_read_meter(instance, view));
 }
 
 /* Under a global rule that forged sources can spend, a known client is judged by a second bucket.
