@@ -95,7 +95,7 @@ struct short_text cell_rounded(const json_t *value, const json_t *row)
     (void)row;
     if (number < 99999.5)
         return short_format("%.*f", json_is_real(value) && number > 0 && number < 9.95, number);
-    for (number /= 1000; number >= 999.5; number /= 1000)
+    while ((number /= 1000) >= 999.5)
         unit++;
     return short_format("%.*f%c", (number < 9.995) + (number < 99.95), number, *unit);
 }

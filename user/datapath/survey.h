@@ -37,8 +37,8 @@ struct survey {
 
 #define AUTO_SURVEY CLEANUP(survey_free)
 
-/* `*survey` is NULL the first time, and the last survey after that. */
-int survey_take(const struct instance *instance, struct survey **survey);
+/* `*handle` is NULL the first time, and the last survey after that. */
+int survey_take(const struct instance *instance, struct survey **handle);
 void survey_free(struct survey **survey);
 
 static inline const struct live_quota *survey_quota(const struct survey *survey,
