@@ -15,7 +15,7 @@ import pytest
 from lab.certificates import Authority
 from lab.datagrams import Sink
 from lab.limiter import BINARY, ROOT
-from lab.manual import FENCE, PAGES, examples, from_checkout
+from lab.manual import FENCE, PAGES, example_with, examples, from_checkout
 from lab.nginx import Nginx
 from lab.waiting import wait_until
 
@@ -48,12 +48,8 @@ OUR_COMMAND = re.compile(r"(?:^|\| *)(?:sudo )?(?:build/)?xdp429 (\w+)")
 LOCAL_CURL = re.compile(r"curl .*//127\.0\.0\.1:9")
 
 
-def each(*languages, **where):
-    return pytest.mark.parametrize("example", examples(*languages, **where), ids=str)
-
-
-def the(language, page, number=0):
-    return examples(language, page=page)[number]
+def each(*languages):
+    return pytest.mark.parametrize("example", examples(*languages), ids=str)
 
 
 def with_files(text, folder):
@@ -169,7 +165,7 @@ def test_caddy_accepts_it(example, net, folder):
 ], ids=["curl", "urllib3", "fetch"])
 def test_a_client_waits_and_gets_in(language, interpreter, ending, net, nginx, limiter):
     program = re.sub(r"https://api\.example\.org/items|URL", net.url(),
-                     the(language, "clients").text + ending)
+                     example_with("", language, "clients").text + ending)
     limiter.attach("--port 80 --key global --status 429 --limit 0/s")
     client = net.client.spawn(*interpreter, program, stdout=subprocess.PIPE, text=True)
     wait_until(lambda: limiter.decisions().get("reject"), "a refusal")
@@ -180,38 +176,39 @@ def test_a_client_waits_and_gets_in(language, interpreter, ending, net, nginx, l
 
 def test_the_example_of_a_test_passes(net, nginx, limiter):
     names = {}
-    exec(the("python", "development").text, names)
+    exec(example_with("def test_", "python", "development").text, names)
     test, = (value for name, value in names.items() if name.startswith("test_"))
     test(net, nginx, limiter)
 
 
 def test_the_rule_admits_what_limit_req_did(net, limiter, folder):
-    start_nginx(the("nginx", "migrating"), net, folder)
+    start_nginx(example_with("limit_req", "nginx", "migrating"), net, folder)
     by_nginx = net.connect(client=1).statuses(30, "/api/")
-    limiter.attach(rules=the("ini", "migrating", 0).text)
+    limiter.attach(rules=example_with("[rule api]", "ini", "migrating").text)
     assert net.connect(client=2).statuses(30, "/api/") == by_nginx
     assert limiter.decisions("api") == {"pass": 21, "reject": 9}
 
 
 def test_the_rule_admits_what_hashlimit_did(net, limiter):
     sink = Sink(net)
-    command, = the("sh", "migrating").commands()
+    command, = example_with("hashlimit", "sh", "migrating").commands()
     net.server.run(*shlex.split(command)[1:])
     sink.expect(20, of=30, client=1)
     net.server.run("iptables", "--flush")
-    limiter.attach(rules=the("ini", "migrating", 1).text)
+    limiter.attach(rules=example_with("[rule dns]", "ini", "migrating").text)
     sink.expect(20, of=30, client=1)
 
 
 @pytest.mark.parametrize("seconds", [600, -1])
 def test_fail2ban_bans_and_unbans(seconds, net, app, limiter, folder):
-    copy, = the("sh", "recipes").commands()
+    copy, = example_with("fail2ban", "sh", "recipes").commands()
     subprocess.run(["cp", "-r", "/etc/fail2ban", folder], check=True)
     subprocess.run(shlex.split(from_checkout(copy.replace("/etc", str(folder))))[1:], check=True)
     settings, log = folder / "fail2ban", folder / "error.log"
     log.touch()
-    (settings / "jail.local").write_text(f"{the('cfg', 'recipes').text}logpath = {log}\n"
-                                         f"bantime = {seconds}\n[sshd]\nenabled = false\n")
+    (settings / "jail.local").write_text(
+        example_with("action", "cfg", "recipes").text
+        + f"logpath = {log}\nbantime = {seconds}\n[sshd]\nenabled = false\n")
     (settings / "fail2ban.local").write_text(
         f"[Definition]\nlogtarget = STDOUT\ndbfile = None\nsocket = {folder}/socket\n"
         f"pidfile = {folder}/pid\n")

@@ -8,7 +8,7 @@ import tempfile
 import pytest
 
 from lab.limiter import ROOT
-from lab.manual import examples
+from lab.manual import example_with
 from lab.network import Network
 from lab.nginx import Nginx
 from lab.waiting import wait_until
@@ -20,8 +20,7 @@ CLONE = "/home/user/xdp429"
 
 
 def commands(page, containing):
-    example, *_ = (each for each in examples("sh", page=page) if containing in each.text)
-    return example.commands()
+    return example_with(containing, "sh", page).commands()
 
 
 def as_user(command):

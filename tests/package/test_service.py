@@ -13,6 +13,7 @@ import pytest
 from lab.application import digest, payload
 from lab.certificates import Authority
 from lab.client import request_bytes
+from lab.manual import example_with
 from lab.metrics import Metrics
 from lab.network import CLIENT_NETWORKS
 from lab.waiting import wait_until
@@ -71,6 +72,9 @@ class Service:
 
     def write(self, rules=RULES, settings="interfaces = eth0"):
         self.run(f"cat >{FILE}", input=f"[global]\n{settings}\n{rules}")
+
+    def follow(self, example):
+        return self.output("\n".join(example.commands()).replace("sudo ", ""))
 
     def show(self, name):
         return self.output(f"systemctl show --value -p {name} xdp429")
@@ -172,6 +176,14 @@ def test_installing_limits_nothing(installed):
     assert installed.output("systemd-analyze verify --man=no xdp429.service 2>&1") == ""
 
 
+def test_the_install_page_guards_the_server(installed):
+    installed.run(f"cat >{FILE}", input=example_with("[rule", "ini", "install").text)
+    assert "eth0, mode xdp" in installed.follow(example_with("enable", "sh", "install"))
+    statuses = installed.machine.connect().statuses(200)
+    assert statuses[:100] == [200] * 100 and 429 in statuses
+    assert "limited client=" in installed.follow(example_with("journal", "sh", "troubleshooting"))
+
+
 def test_start_returns_once_the_limits_and_the_agent_are_ready(service):
     service.run("systemctl stop xdp429; systemctl start xdp429; curl -fsS 127.0.0.1:9429/metrics")
     assert service.modes() == {"eth0": "xdp"}
@@ -228,9 +240,10 @@ def test_a_flood_is_dropped_by_the_driver(service, net):
 
 
 def test_the_workers_have_no_privileges(service):
-    service.write(settings="interfaces = eth0\ndecisions = /run/proxy/decisions")
-    service.run("install -d -m 750 -o www-data -g www-data /run/proxy; systemctl reload xdp429")
-    ask = "runuser -u {} -- curl -fsS --unix-socket /run/proxy/decisions localhost/health"
+    service.follow(example_with("tmpfiles", "sh", "decisions"))
+    service.write(settings="interfaces = eth0\ndecisions = /run/xdp429-decisions/ask")
+    service.run("systemctl reload xdp429")
+    ask = "runuser -u {} -- curl -fsS --unix-socket /run/xdp429-decisions/ask localhost/health"
     wait_until(lambda: not service.run(ask.format("www-data"), check=False).returncode, "a socket")
     assert service.run(ask.format("nobody"), check=False).returncode
     for name in ("respond", "observe", "decide"):

@@ -38,6 +38,11 @@ def examples(*languages, page=None):
             and page in (None, example.page)]
 
 
+def example_with(text, language, page):
+    """The first on the page that has this text."""
+    return next(example for example in examples(language, page=page) if text in example.text)
+
+
 def from_checkout(text):
     """With the paths of installed recipes changed to their sources."""
     return text.replace("/usr/share/xdp429/", f"{ROOT}/packaging/")
