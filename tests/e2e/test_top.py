@@ -81,6 +81,14 @@ def test_it_shows_who_has_since_been_banned_or_allowed(net, busy):
                     net.address(2): ("banned", pytest.approx(3600, abs=30))}
 
 
+def test_a_global_rule_is_one_row_for_new_and_known_clients_alike(net, nginx, limiter):
+    limiter.attach("--port 80 --count connections --key global --limit 3/h")
+    assert net.statuses(5) + net.statuses(1, client=2) == [200] * 3 + [503] * 3
+    row, = limiter.json("top")["clients"]
+    assert (row["client"], row["passed"], row["refused"], row["state"]) == (
+        "global", 3, 3, "limited")
+
+
 def test_rates_tell_who_is_sending_now(net, limiter):
     limiter.attach("--port 53/udp --limit 100/h")
     sink = Sink(net)

@@ -58,8 +58,8 @@ struct balance balance_of(const struct instance *instance, const struct bucket_v
 
 /* Under a global rule that forged sources can spend, a known client is judged by a second bucket.
  */
-static bool may_use_known_share(const struct instance *instance, u16 quota,
-                                const struct address *client)
+static bool is_judged_as_known(const struct instance *instance, u16 quota,
+                               const struct address *client)
 {
     const struct rule *rule = rule_of(instance, quota);
     u32 seen;
@@ -71,24 +71,29 @@ static bool may_use_known_share(const struct instance *instance, u16 quota,
            monotonic_seconds() < seen + KNOWN_FOR_SECONDS;
 }
 
+static bool find_known_share(const struct instance *instance, u16 quota, struct bucket_view *view)
+{
+    view->key ^= SALT_KNOWN_CLIENTS;
+
+    bool found = look_up(instance, bucket_table_names[TABLE_KEPT], view->key, &view->bucket);
+
+    view->bucket.quota = quota;
+    return found;
+}
+
 struct balance balance_find(const struct instance *instance, u16 quota,
                             const struct address *client, struct bucket_view *view)
 {
-    if (instance_find_bucket(instance, quota, client, view)) {
+    bool found = !instance_find_bucket(instance, quota, client, view);
+
+    if (is_judged_as_known(instance, quota, client))
+        found = find_known_share(instance, quota, view);
+    if (!found) {
         view->bucket = (struct bucket){.quota = quota};
         /* An evicted bucket that had refused comes back as it was. */
         look_up(instance, "spent_meters", view->key, &view->bucket.meter);
     }
-
-    if (!may_use_known_share(instance, quota, client))
-        return balance_of(instance, view);
-
-    struct bucket_view share = {.key = view->key ^ SALT_KNOWN_CLIENTS};
-
-    look_up(instance, bucket_table_names[TABLE_KEPT], share.key, &share.bucket);
-    share.bucket.quota = quota;
-
-    return balance_of(instance, &share);
+    return balance_of(instance, view);
 }
 
 u32 seconds_to_wait(u32 until)

@@ -72,10 +72,24 @@ static u64 pending_of(const struct pending *pending, u64 key)
 struct bucket_walk {
     struct salts salts;
     const struct pending *pending;
+    int kept_buckets;
     enum bucket_table table;
     bucket_visitor visit;
     void *context;
 };
+
+/* A global rule counts its known clients in a second bucket. */
+static void add_known_clients(const struct bucket_walk *walk, struct bucket_view *view)
+{
+    u64 key = view->key ^ SALT_KNOWN_CLIENTS;
+    struct bucket known;
+
+    if (bpf_map_lookup_elem(walk->kept_buckets, &key, &known))
+        return;
+    view->bucket.passed += known.passed;
+    view->bucket.refused += known.refused + pending_of(walk->pending, key);
+    view->bucket.refused_at = larger(view->bucket.refused_at, known.refused_at);
+}
 
 static void visit_bucket(void *context, u64 key, const void *value)
 {
@@ -88,6 +102,8 @@ static void visit_bucket(void *context, u64 key, const void *value)
         return;
     view.bucket.quota = owner->quota;
     view.bucket.refused += pending_of(walk->pending, key);
+    if (!view.aside && address_equal(&view.bucket.client, &(struct address){0}))
+        add_known_clients(walk, &view);
     walk->visit(walk->context, &view);
 }
 
@@ -98,6 +114,7 @@ int instance_walk_buckets(const struct instance *instance, bucket_visitor visit,
     struct bucket_walk walk = {.pending = &pending, .visit = visit, .context = context};
 
     salts_read(instance, &walk.salts);
+    walk.kept_buckets = instance_map(instance, bucket_table_names[TABLE_KEPT]);
     for (; walk.table < BUCKET_TABLES; walk.table++) {
         s64 count =
             map_walk(instance_map(instance, bucket_table_names[walk.table]), visit_bucket, &walk);
