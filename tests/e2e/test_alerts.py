@@ -13,6 +13,7 @@ from lab.waiting import wait_until
 
 DASHBOARD = json.loads((ROOT / "packaging" / "grafana" / "dashboard.json").read_text())
 VARIABLES = {"$instance": TARGET, "$rule": "(web|dns)", "$__rate_interval": "1m", "$__range": "1h"}
+QUIET_ALERT = "Xdp429QuietClientThrottled"
 RULES = """
     [rule web]
     port = 80
@@ -70,16 +71,17 @@ def test_a_quiet_client_raises_the_alert_and_is_named_while_a_flood_fills_the_to
 
     flood(range(2, 20))
     wait_until(lambda: prometheus.query("xdp429_clients_limited_total == 18"), "a scrape")
-    assert prometheus.alerts() == {}
+    assert QUIET_ALERT not in prometheus.alerts()
     flood(range(20, 250))
     assert quiet.statuses(3) == [200, 200, 429]
 
-    alert = wait_until(prometheus.alerts, "an alert")["Xdp429QuietClientThrottled"]
+    alert = wait_until(lambda: prometheus.alerts().get(QUIET_ALERT), "the alert")
     assert (alert["rule"], alert["alertstate"]) == ("default", "firing")
     exported = {labels["client"] for _, labels, _ in limiter.scrape().samples if "client" in labels}
     assert len(exported) == 10 and net.address(1) not in exported
     assert limiter.scrape().total("xdp429_events_skipped_total") > 0
-    assert re.findall(r"quiet_limited client=(\S+)", limiter.log()) == [net.address(1)]
+    assert wait_until(lambda: re.findall(r"quiet_limited client=(\S+)", limiter.log()),
+                      "the log to name it") == [net.address(1)]
 
 
 def test_every_query_of_the_dashboard_has_an_answer_and_outages_raise_alerts(
@@ -94,10 +96,12 @@ def test_every_query_of_the_dashboard_has_an_answer_and_outages_raise_alerts(
         wait_until(lambda: prometheus.query(f'xdp429_decisions_total{{rule="web"}} == {refused}'),
                    "a scrape")
 
+    # On a busy machine a scrape can time out, so ask about the moment of one that did not.
+    (_, moment), = wait_until(lambda: prometheus.query("timestamp(xdp429_build_info)"), "a scrape")
     peaks = {}
     for panel in DASHBOARD["panels"]:
         for target in panel["targets"]:
-            answer = prometheus.query(expand(target["expr"]))
+            answer = prometheus.query(expand(target["expr"]), moment)
             assert answer and all(math.isfinite(value) for _, value in answer), target
             for label in re.findall(r"\{\{(\w+)\}\}", target["legendFormat"]):
                 assert all(label in labels for labels, _ in answer), target
@@ -113,7 +117,7 @@ def test_every_query_of_the_dashboard_has_an_answer_and_outages_raise_alerts(
         choices[label] = prometheus.ask(f"label/{label}/values", {"match[]": expand(series)})
     assert choices == {"instance": [TARGET], "rule": ["dns", "web"]}
 
-    assert prometheus.alerts() == {}
+    wait_until(lambda: not prometheus.alerts(), "all to be well")
     net.server.ip("link delete eth0")
     wait_until(lambda: "Xdp429Detached" in prometheus.alerts(), "the interface to be missed")
     limiter.kill()

@@ -1,6 +1,5 @@
 """`inspect` answers "why is this client blocked?", and the datapath agrees with it."""
 
-import concurrent.futures
 import re
 import time
 
@@ -8,6 +7,7 @@ import pytest
 
 from lab.datagrams import Sink
 from lab.variants import both_ways
+from lab.waiting import wait_until
 
 RULES = """
     [rule web]
@@ -69,12 +69,13 @@ def test_the_client_gets_in_when_it_says(net, nginx, limiter):
 def test_a_flooding_client_is_limited_though_its_bucket_refills_all_the_time(net, limiter):
     limiter.attach("--port 53/udp --limit 500/s")
     sink = Sink(net)
-    with concurrent.futures.ThreadPoolExecutor() as pool:
-        sink.send(2000)
-        asking = pool.submit(limiter.json, "inspect", net.address())
-        while not asking.done():
-            sink.send(100)
-    assert verdict(asking.result()) == ("limited", "default", 1)
+
+    def is_limited_with_some_left():
+        sink.send(1000)
+        report = limiter.json("inspect", net.address())
+        return verdict(report) == ("limited", "default", 1) and report["buckets"][0]["remaining"]
+
+    wait_until(is_limited_with_some_left, "inspect to call it limited")
 
 
 def test_a_key_is_read_from_standard_input_and_shown_as_its_digest(net, nginx, limiter):

@@ -40,10 +40,10 @@ class Prometheus:
         assert answer.json()["status"] == "success", (parameters, answer.body)
         return answer.json()["data"]
 
-    def query(self, expression):
+    def query(self, expression, moment=""):
         """A list of (labels, value)."""
-        return [(each["metric"], float(each["value"][1]))
-                for each in self.ask("query", {"query": expression})["result"]]
+        answer = self.ask("query", {"query": expression, "time": moment})
+        return [(each["metric"], float(each["value"][1])) for each in answer["result"]]
 
     def alerts(self):
         """The labels of each that is pending or firing, by its name."""
