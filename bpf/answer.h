@@ -1,6 +1,7 @@
 /* Turns a ruling into the bytes of an HTTP reply. */
 #pragma once
 
+#include "checksum.h"
 #include "tcp_options.h"
 
 INLINE const struct reply_template *template_for(const struct config *config, u32 quota)
@@ -44,7 +45,7 @@ static long render_piece(u32 i, struct rendering *rendering)
     return !reply_step(rendering->buffer, rendering->template, rendering->origins);
 }
 
-STAGE int render(struct workspace *work, u32 quota, const struct reply_facts *facts)
+STAGE int render_anew(struct workspace *work, u32 quota, const struct reply_facts *facts)
 {
     if (!work || !facts)
         return 0;
@@ -56,7 +57,31 @@ STAGE int render(struct workspace *work, u32 quota, const struct reply_facts *fa
 
     reply_begin(rendering.buffer, rendering.template, facts);
     bpf_loop(REPLY_MAX_STEPS, render_piece, &rendering, 0);
+    u64 sum = 0;
+
+#pragma unroll
+    for (u32 at = 0; at < REPLY_MAX_SIZE; at += CHECKSUM_CHUNK) {
+        u64 size = opaque(smaller(excess(work->reply.size, at), CHECKSUM_CHUNK));
+
+        if (size)
+            sum += sum_chunk(&work->reply.text[at], size);
+    }
+    work->reply_sum = fold(sum);
+    work->rendered = *facts;
+    work->rendered_from = (u64)work->generation << 32 | quota;
     return 0;
+}
+
+/* A client that hammers gets the same bytes for a second at a time. */
+INLINE void render(struct workspace *work, u32 quota, const struct reply_facts *facts)
+{
+    const struct reply_facts *last = &work->rendered;
+
+    if (work->rendered_from != ((u64)work->generation << 32 | quota) ||
+        last->unix_time != facts->unix_time || last->retry_after != facts->retry_after ||
+        last->reset != facts->reset || last->remaining != facts->remaining ||
+        last->origin != facts->origin || last->flags != facts->flags)
+        render_anew(work, quota, facts);
 }
 
 /* Renders into the workspace a reply that fits one segment, and returns its size. */

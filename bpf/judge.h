@@ -210,15 +210,29 @@ STAGE int add_claim(struct workspace *work, u32 slot)
     return 0;
 }
 
+#define GATHER_BATCH 8 /* rules for each turn of the loop, which costs more than most of them */
+
 struct gathering {
     struct workspace *work;
+    const struct config *config;
     const struct service *service;
-    u64 first;
+    u32 first;
+    u32 end;
 };
 
-static long gather_claim(u32 i, struct gathering *gathering)
+static long gather_batch(u32 batch, struct gathering *gathering)
 {
-    add_claim(gathering->work, gathering->service->rules[within(gathering->first + i, MAX_RULES)]);
+#pragma unroll
+    for (u32 i = 0; i < GATHER_BATCH; i++) {
+        u32 at = gathering->first + batch * GATHER_BATCH + i;
+
+        if (at >= gathering->end)
+            return true;
+        u32 slot = gathering->service->rules[within(at, MAX_RULES)];
+
+        if (!misses_only_path(gathering->work, gathering->config, slot))
+            add_claim(gathering->work, slot);
+    }
     return false;
 }
 
@@ -232,10 +246,11 @@ INLINE void gather_claims(struct workspace *work, const struct config *config)
 {
     const struct service *service = service_at(config, work->question.service);
     u64 stage = within(work->question.stage, STAGES);
-    struct gathering gathering = {work, service, service->stage_start[stage]};
+    struct gathering gathering = {work, config, service, service->stage_start[stage],
+                                  service->stage_start[stage + 1]};
 
     clear_ruling(work);
-    bpf_loop(service->stage_start[stage + 1] - gathering.first, gather_claim, &gathering, 0);
+    bpf_loop(divide_up(gathering.end - gathering.first, GATHER_BATCH), gather_batch, &gathering, 0);
 }
 
 INLINE bool settle_claims(struct workspace *work, const struct config *config)

@@ -283,6 +283,9 @@ struct workspace {
     struct http_window window;
     struct http_reader reader;
     struct reply_buffer reply;
+    u64 reply_sum;
+    u64 rendered_from; /* the generation and quota of `reply` */
+    struct reply_facts rendered;
     struct divert divert;
     struct handshake handshake;
     struct forwarding forwarding;

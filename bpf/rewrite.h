@@ -6,23 +6,15 @@
  */
 #pragma once
 
+#include "checksum.h"
 #include "hooks.h"
 #include "tcp_options.h"
 
 #define HOP_LIMIT 64
-#define CHECKSUM_CHUNK 512 /* the most that bpf_csum_diff() takes on Linux 6.1 */
 
 INLINE u32 checksum_offset(const struct packet *packet)
 {
     return packet->transport + offsetof(struct tcp_header, checksum);
-}
-
-INLINE u16 fold(u64 sum)
-{
-    sum = (u32)sum + (sum >> 32);
-    sum = (sum & 0xffff) + (sum >> 16);
-    sum = (sum & 0xffff) + (sum >> 16);
-    return sum + (sum >> 16);
 }
 
 /* Replaces four bytes. `offsets` has the checksum's place in its high half, theirs in the low. */
@@ -65,117 +57,98 @@ INLINE void write_address(void *bytes, const struct address *address)
     words[1] = bpf_cpu_to_be64(address->low);
 }
 
-/* Writes the IP header, and returns the sum of the pseudo-header, or a negative error. */
-STAGE int write_ip_header(struct __sk_buff *skb, struct workspace *work, u32 tcp_size)
+/* Each of these returns the sum of the addresses. */
+
+INLINE u64 write_ipv4(struct iphdr *ip, const struct address *source,
+                      const struct address *destination, u32 tcp_size)
 {
-    if (!work)
-        return -1;
-    const struct packet *packet = &work->packet;
-    bool faces_client = work->segment.faces_client;
-    const struct address *source = faces_client ? &packet->ends.server : &packet->ends.client;
-    const struct address *destination = faces_client ? &packet->ends.client : &packet->ends.server;
-    u64 sum = bpf_htons(IPPROTO_TCP + tcp_size);
+    wire_word *words = (wire_word *)ip;
 
-    if (packet->ipv6) {
-        struct ipv6hdr *ip = (void *)work->headers;
-
-        *ip = (struct ipv6hdr){.version = 6,
-                               .payload_len = bpf_htons(tcp_size),
-                               .nexthdr = IPPROTO_TCP,
-                               .hop_limit = HOP_LIMIT};
-        write_address(&ip->saddr, source);
-        write_address(&ip->daddr, destination);
-        sum += (u32)bpf_csum_diff(NULL, 0, (void *)&ip->saddr, 2 * sizeof(ip->saddr), 0);
-        return bpf_skb_store_bytes(skb, packet->network, ip, sizeof(*ip), 0) ? -1 : fold(sum);
-    }
-    struct iphdr *ip = (void *)work->headers;
-
-    *ip = (struct iphdr){.version = 4,
-                         .ihl = sizeof(*ip) / 4,
-                         .tot_len = bpf_htons(sizeof(*ip) + tcp_size),
-                         .frag_off = bpf_htons(IPV4_DONT_FRAGMENT),
-                         .ttl = HOP_LIMIT,
-                         .protocol = IPPROTO_TCP};
-    ip->saddr = bpf_htonl(source->low);
-    ip->daddr = bpf_htonl(destination->low);
-    ip->check = ~fold((u32)bpf_csum_diff(NULL, 0, (void *)ip, sizeof(*ip), 0));
-    sum += (u64)ip->saddr + ip->daddr;
-    return bpf_skb_store_bytes(skb, packet->network, ip, sizeof(*ip), 0) ? -1 : fold(sum);
+    words[0] = bpf_htonl(4 << 28 | sizeof(*ip) / 4 << 24 | (sizeof(*ip) + tcp_size));
+    words[1] = bpf_htonl(IPV4_DONT_FRAGMENT);
+    words[2] = bpf_htonl(HOP_LIMIT << 24 | IPPROTO_TCP << 16);
+    words[3] = bpf_htonl(source->low);
+    words[4] = bpf_htonl(destination->low);
+    ip->check = ~fold(sum_words(words, 5));
+    return sum_words(words + 3, 2);
 }
 
-struct built_header {
-    struct tcp_header tcp;
-    __be32 options[TIMESTAMPS_SIZE / 4];
-};
+INLINE u64 write_ipv6(struct ipv6hdr *ip, const struct address *source,
+                      const struct address *destination, u32 tcp_size)
+{
+    wire_word *words = (wire_word *)ip;
 
-/* Builds the TCP header in the workspace, and returns its size. */
-INLINE u32 build_tcp_header(struct workspace *work, struct built_header *built)
+    words[0] = bpf_htonl(6 << 28);
+    words[1] = bpf_htonl(tcp_size << 16 | IPPROTO_TCP << 8 | HOP_LIMIT);
+    write_address(words + 2, source);
+    write_address(words + 6, destination);
+    return sum_words(words + 2, 8);
+}
+
+INLINE u32 tcp_header_size(const struct workspace *work)
+{
+    u8 flags = work->segment.flags;
+
+    if (flags & TCP_SYN)
+        return sizeof(struct tcp_header) + MSS_SIZE;
+    return sizeof(struct tcp_header) +
+           (work->options.timestamps && !(flags & TCP_RST) ? TIMESTAMPS_SIZE : 0);
+}
+
+/* Returns the header's sum, which leaves out the checksum. The packet has room for the options. */
+INLINE u64 write_tcp(const struct workspace *work, wire_word *words, const void *end)
 {
     const struct segment *segment = &work->segment;
     const struct endpoints *ends = &work->packet.ends;
     const struct tcp_options *options = &work->options;
-    u32 size = sizeof(built->tcp);
+    u32 ports = (u32)ends->client_port << 16 | ends->server_port;
+    u32 size = tcp_header_size(work);
 
-    *built = (struct built_header){
-        {
-            .source = bpf_htons(segment->faces_client ? ends->server_port : ends->client_port),
-            .destination = bpf_htons(segment->faces_client ? ends->client_port : ends->server_port),
-            .seq = bpf_htonl(segment->seq),
-            .ack = bpf_htonl(segment->ack),
-            .flags = segment->flags,
-            .window = bpf_htons(segment->window),
-        },
-        {0}};
-    if (segment->flags & TCP_SYN) {
-        built->options[0] = bpf_htonl(MSS_OPENING | SAFE_MSS);
-        size += 4;
-    } else if (options->timestamps && !(segment->flags & TCP_RST)) {
+    words[0] = bpf_htonl(segment->faces_client ? ports << 16 | ports >> 16 : ports);
+    words[1] = bpf_htonl(segment->seq);
+    words[2] = bpf_htonl(segment->ack);
+    words[3] = bpf_htonl(size / 4 << 28 | segment->flags << 16 | segment->window);
+    words[4] = 0;
+    if (size == sizeof(struct tcp_header) + TIMESTAMPS_SIZE && (const void *)(words + 8) <= end) {
         /* An answer carries the server's last time that the client saw, which is never too new. */
         u32 turned = segment->faces_client != options->face_client ? 4 : 0;
 
-        built->options[0] = bpf_htonl(TIMESTAMPS_OPENING);
-        built->options[1] = bpf_htonl(option_word(options, options->timestamps + 1 + turned));
-        built->options[2] = bpf_htonl(option_word(options, options->timestamps + 5 - turned));
-        size += TIMESTAMPS_SIZE;
+        words[5] = bpf_htonl(TIMESTAMPS_OPENING);
+        words[6] = bpf_htonl(option_word(options, options->timestamps + 1 + turned));
+        words[7] = bpf_htonl(option_word(options, options->timestamps + 5 - turned));
+        return sum_words(words, 8);
     }
-    built->tcp.words = size / 4 << 4;
-    return size;
+    if (!(segment->flags & TCP_SYN) || (const void *)(words + 6) > end)
+        return sum_words(words, 4);
+    words[5] = bpf_htonl(MSS_OPENING | SAFE_MSS);
+    return sum_words(words, 6);
 }
 
-/* Writes the workspace's reply at `offset`, and returns its sum, or a negative error. */
-STAGE int write_payload(struct __sk_buff *skb, struct workspace *work, u32 offset)
+INLINE void swap_macs(u16 *macs)
 {
-    if (!work)
-        return -1;
-    u8 *text = work->reply.text;
-    u64 size = size_within(work->segment.payload_size, 2048);
-    u64 sum = 0;
-
-    if (size > REPLY_MAX_SIZE || bpf_skb_store_bytes(skb, offset, text, size, 0))
-        return -1;
-    *(u32 *)&text[size] = 0;
 #pragma unroll
-    for (u32 at = 0; at < REPLY_MAX_SIZE; at += CHECKSUM_CHUNK) {
-        u64 most = smaller(CHECKSUM_CHUNK, REPLY_MAX_SIZE - at);
-        u64 chunk = opaque((size - at + 3) & ~3ULL);
+    for (int i = 0; i < ETH_ALEN / 2; i++) {
+        u16 destination = macs[i];
 
-        if (at >= size)
-            break;
-        sum += (u32)bpf_csum_diff(NULL, 0, (void *)&text[at], chunk < most ? chunk : most, 0);
+        macs[i] = macs[i + ETH_ALEN / 2];
+        macs[i + ETH_ALEN / 2] = destination;
     }
-    return fold(sum);
 }
 
-INLINE int turn_link_round(struct __sk_buff *skb, struct workspace *work)
+/* Gives the packet a plain IP header's room, and `tcp_size` bytes after it, all writable. */
+INLINE int resize_for_segment(struct __sk_buff *skb, struct packet *packet, u32 tcp_size)
 {
-    u8 *macs = work->headers;
+    u32 transport = packet->network + ip_header_size(packet);
 
-    if (!work->packet.network)
-        return 0;
-    if (bpf_skb_load_bytes(skb, 0, macs, 2 * ETH_ALEN))
+    if (UNLIKELY(packet->transport != transport) &&
+        bpf_skb_adjust_room(skb, transport - packet->transport, BPF_ADJ_ROOM_NET,
+                            BPF_F_ADJ_ROOM_FIXED_GSO))
         return -1;
-    __builtin_memcpy(macs + 2 * ETH_ALEN, macs, ETH_ALEN);
-    return bpf_skb_store_bytes(skb, 0, macs + ETH_ALEN, 2 * ETH_ALEN, 0);
+    packet->transport = transport;
+    /* Only a change of size makes the stack forget the sum that the NIC took. */
+    if (transport + tcp_size == skb->len && bpf_skb_change_tail(skb, skb->len + 1, 0))
+        return -1;
+    return bpf_skb_change_tail(skb, transport + tcp_size, 0);
 }
 
 /*
@@ -188,37 +161,40 @@ STAGE int write_segment(struct __sk_buff *skb, struct workspace *work)
         return -1;
     struct packet *packet = &work->packet;
     const struct segment *segment = &work->segment;
-    struct built_header *built = (void *)(work->headers + sizeof(struct ipv6hdr));
-    u32 transport = packet->network + ip_header_size(packet);
+    u32 tcp_size = tcp_header_size(work) + segment->payload_size;
+    u64 payload_size = size_within(segment->payload_size, 2048);
 
-    if (UNLIKELY(packet->transport != transport) &&
-        bpf_skb_adjust_room(skb, transport - packet->transport, BPF_ADJ_ROOM_NET,
-                            BPF_F_ADJ_ROOM_FIXED_GSO))
+    if (resize_for_segment(skb, packet, tcp_size))
         return -1;
-    packet->transport = transport;
-    u32 header_size = build_tcp_header(work, built);
-    u32 size = transport + header_size + segment->payload_size;
+    if (segment->payload_size &&
+        (payload_size > REPLY_MAX_SIZE ||
+         bpf_skb_store_bytes(skb, skb->len - payload_size, work->reply.text, payload_size, 0)))
+        return -1;
+    const struct address *source =
+        segment->faces_client ? &packet->ends.server : &packet->ends.client;
+    const struct address *destination =
+        segment->faces_client ? &packet->ends.client : &packet->ends.server;
+    void *data = (void *)(long)skb->data;
+    void *end = (void *)(long)skb->data_end;
+    void *ip = data + within(packet->network, 32);
+    struct tcp_header *tcp = data + within(packet->transport, 128);
+    u64 pseudo_sum = bpf_htons(IPPROTO_TCP + tcp_size);
 
-    /* Only a change of size makes the stack forget the sum that the NIC took. */
-    if (size == skb->len && bpf_skb_change_tail(skb, size + 1, 0))
+    /* Or clang 14 computes them again from `data`, and the verifier loses their bounds. */
+    __asm__ volatile("" : "+r"(ip), "+r"(tcp));
+    /* The shortest segment is as long as an IPv6 header. */
+    if (ip + sizeof(struct ipv6hdr) > end || (void *)(tcp + 1) > end || data + ETH_HLEN > end)
         return -1;
-    if (bpf_skb_change_tail(skb, size, 0) ||
-        bpf_skb_store_bytes(skb, transport, built, header_size, 0))
-        return -1;
-    int pseudo_sum = write_ip_header(skb, work, size - transport);
-    int payload_sum = segment->payload_size ? write_payload(skb, work, transport + header_size) : 0;
+    pseudo_sum += packet->ipv6 ? write_ipv6(ip, source, destination, tcp_size)
+                               : write_ipv4(ip, source, destination, tcp_size);
+    u64 sum = write_tcp(work, (wire_word *)tcp, end) + (segment->payload_size ? work->reply_sum : 0);
 
-    if (pseudo_sum < 0 || payload_sum < 0)
-        return -1;
-    u32 sum = bpf_csum_diff(NULL, 0, (void *)built, sizeof(*built), payload_sum);
-
-    if (bpf_l4_csum_replace(skb, checksum_offset(packet), 0, pseudo_sum, BPF_F_PSEUDO_HDR) ||
-        bpf_l4_csum_replace(skb, checksum_offset(packet), 0, sum, 0))
-        return -1;
-    if (segment->faces_client == packet->faces_client)
-        return 0;
+    if (packet->network && segment->faces_client != packet->faces_client)
+        swap_macs(data);
     packet->faces_client = segment->faces_client;
-    return turn_link_round(skb, work);
+    /* If the NIC is to finish the checksum, this stays. If not, the call makes it the whole one. */
+    tcp->checksum = fold(pseudo_sum);
+    return bpf_l4_csum_replace(skb, checksum_offset(packet), 0, fold(2 * pseudo_sum + sum), 0);
 }
 
 struct tail {
@@ -237,9 +213,8 @@ static long sum_tail_chunk(u32 i, struct tail *tail)
 
     if (at >= end || bpf_skb_load_bytes(tail->skb, at, bytes, size))
         return true;
-    *(u32 *)&bytes[size] = 0;
     work->window_used = larger(work->window_used, size);
-    work->tail_sum += (u32)bpf_csum_diff(NULL, 0, (void *)bytes, (size + 3) & ~3ULL, 0);
+    work->tail_sum += sum_chunk(bytes, size);
     return false;
 }
 

@@ -13,10 +13,11 @@
 #define DIGEST_BLOCK 64
 #define MAX_UNVERIFIABLE 4
 
-/* NH, from UMAC: two texts collide under a random key with a chance of 2^-32. */
-INLINE u64 digest_word(u64 word, const u32 *key)
+/* After NH, from UMAC: under a random key, two texts collide about once in 2^31. */
+INLINE u64 digest_word(u64 word, u64 key)
 {
-    return (u64)((u32)word + key[0]) * ((u32)(word >> 32) + key[1]);
+    word += key;
+    return (u32)word * (word >> 32);
 }
 
 /* The digest of `size` bytes of the window, from `from`. */
@@ -37,7 +38,7 @@ STAGE u32 digest_window(const struct http_window *window, u32 from, u32 size)
 #pragma unroll
         for (u32 i = 0; i < DIGEST_BLOCK; i += 8)
             sum += digest_word(*(const u64 *)&window->bytes[start + i],
-                               &control->span_key[(at + i) / 4]);
+                               control->span_key[(at + i) / 8]);
     }
     at = size & ~(DIGEST_BLOCK - 1);
 #pragma nounroll
@@ -47,7 +48,7 @@ STAGE u32 digest_window(const struct http_window *window, u32 from, u32 size)
 
         if (left < 8)
             word &= (1ULL << 8 * left) - 1;
-        sum += digest_word(word, &control->span_key[2 * within((at + i) / 8, SPAN_KEY_WORDS / 2)]);
+        sum += digest_word(word, control->span_key[within((at + i) / 8, SPAN_KEY_WORDS)]);
     }
     return hash_mix(sum);
 }

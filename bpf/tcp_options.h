@@ -16,7 +16,8 @@ enum {
 
 #define TIMESTAMPS_OPENING (OPTION_PAD << 24 | OPTION_PAD << 16 | OPTION_TIMESTAMPS << 8 | 10)
 #define TIMESTAMPS_SIZE 12
-#define MSS_OPENING ((OPTION_MSS << 8 | 4) << 16)
+#define MSS_SIZE 4
+#define MSS_OPENING ((OPTION_MSS << 8 | MSS_SIZE) << 16)
 #define DEFAULT_MSS 536
 #define SAFE_MSS 1220 /* fits the least MTU that IPv6 allows */
 
@@ -39,7 +40,7 @@ static long read_option(u32 i, struct tcp_options **context)
         size = 1;
     else if (size < 2 || at + size > options->size)
         return true;
-    if (kind == OPTION_MSS && size == 4)
+    if (kind == OPTION_MSS && size == MSS_SIZE)
         options->mss = at + 1;
     else if (kind == OPTION_WINDOW_SCALE && size == 3)
         options->window_scale = at + 1;

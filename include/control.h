@@ -6,7 +6,7 @@
 /* The layout of everything that is pinned. */
 #define STATE_VERSION 1
 
-#define SPAN_KEY_WORDS 512
+#define SPAN_KEY_WORDS 256
 
 enum port_state {
     PORT_FOLLOWED = 1 << 0,  /* it has had a flow or a divert, which outlives its rule */
@@ -36,7 +36,7 @@ struct control {
     u64 bans_until;               /* when the last entry of `bans` ends, in seconds */
     u64 overflowed;               /* not 0 once `spare_flows` has been used */
     u8 ports[65536];              /* enum port_state */
-    u32 span_key[SPAN_KEY_WORDS]; /* random */
+    u64 span_key[SPAN_KEY_WORDS]; /* random */
     u64 agent_counters[32];       /* for other commands to read */
 };
 
