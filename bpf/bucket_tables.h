@@ -107,6 +107,7 @@ STAGE int make_bucket(struct workspace *work, struct claim *claim, bool charging
     ZERO(*fresh);
     fresh->client = claim->client;
     fresh->quota = claim->quota;
+    fresh->counts_open = work->question.stage == STAGE_OPEN;
     const struct meter *spent =
         *slot & HAS_SPENT_METER ? table_find(&spent_meters, claim->key) : NULL;
 

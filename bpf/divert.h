@@ -109,6 +109,18 @@ INLINE bool responder_has_room(const struct control *control, struct allowance *
            spend_budget(&allowance->plain, now, PLAIN_DIVERTS_PER_SECOND, PLAIN_DIVERT_BURST);
 }
 
+/* A refusal that closes its connection spends the same budget as one from the responder. */
+INLINE void note_closed(struct allowance *allowance, u64 now)
+{
+    spend_budget(&allowance->plain, now, PLAIN_DIVERTS_PER_SECOND, PLAIN_DIVERT_BURST);
+}
+
+INLINE bool keeps_hammering(const struct allowance *allowance, u64 now)
+{
+    return excess(allowance->plain, now) >
+           PLAIN_DIVERT_BURST * 3 / 4 * (NS_PER_SECOND / PLAIN_DIVERTS_PER_SECOND);
+}
+
 /* For a SYN that the ruling refused. Returns the hook's verdict. */
 STAGE int refuse_syn(struct __sk_buff *skb, struct workspace *work)
 {
@@ -126,7 +138,8 @@ STAGE int refuse_syn(struct __sk_buff *skb, struct workspace *work)
     u8 protocol = service_at(config, work->packet.service)->protocol;
     bool tls = protocol == PROTOCOL_HTTPS &&
                rule_at(config, quota_at(config, work->ruling.quota)->rule)->has_certificate;
-    bool has_agent = reaches_agent(skb, tls ? LISTENER_TLS : LISTENER_PLAIN);
+    bool hammers = work->question.stage == STAGE_REQUEST;
+    bool has_agent = !hammers && reaches_agent(skb, tls ? LISTENER_TLS : LISTENER_PLAIN);
 
     if (protocol != PROTOCOL_HTTP && !(tls && has_agent)) {
         count_refusal(work, VERDICT_REJECT);
@@ -135,6 +148,8 @@ STAGE int refuse_syn(struct __sk_buff *skb, struct workspace *work)
     }
     bool diverted = has_agent && responder_has_room(control, allowance, work->now.now_ns, tls);
 
+    if (hammers)
+        note_closed(allowance, work->now.now_ns);
     cpu->tallies[TALLY_DIVERTED] += diverted;
     cpu->tallies[TALLY_RESPONDER_OVERFLOW] += has_agent && !diverted;
     if (tls && !diverted)

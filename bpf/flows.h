@@ -118,6 +118,47 @@ STAGE int store_flow(struct workspace *work)
     return 0;
 }
 
+INLINE u64 open_bucket_taken(const struct workspace *work, int claim)
+{
+    return claim < work->ruling.claims && work->claims[claim].taken ? work->claims[claim].key : 0;
+}
+
+/* Counts the packet's connection as open. Returns false if the ruling refuses it. */
+INLINE bool admits_open(struct workspace *work, const struct config *config, bool is_already_open)
+{
+    clear_ruling(work);
+    if (!service_has_stage(service_at(config, work->packet.service), STAGE_OPEN) ||
+        is_never_limited(standing_of(work, config, &work->packet.ends.client)))
+        return true;
+    ask_about_packet(work, STAGE_OPEN);
+    work->question.is_already_open = is_already_open;
+    work->question.decisions = !is_already_open;
+    work->question.bytes = 0;
+    return judge_by_all(work);
+}
+
+/* The rules, lists or plans have changed, and with them perhaps what this connection counts for. */
+STAGE int count_open_anew(struct workspace *work, struct flow *flow)
+{
+    const struct config *config = work ? config_of(work) : NULL;
+
+    if (!config || !flow)
+        return 0;
+    flow->counted_under = work->generation;
+    /* With no such rule it keeps its place, in case the rule comes back. */
+    if (flow->server_closed || flow->is_spare ||
+        !service_has_stage(service_at(config, work->packet.service), STAGE_OPEN))
+        return 0;
+    admits_open(work, config, true);
+    for (int i = 0; i < MAX_OPEN_RULES; i++) {
+        u64 before = __sync_lock_test_and_set(&flow->open_buckets[i], open_bucket_taken(work, i));
+
+        if (before)
+            count_closed(before);
+    }
+    return LOAD_ONCE(flow->server_closed) ? stop_counting_open(flow) : 0;
+}
+
 /* Every field that is not set here is always zero in the workspace's new flow. */
 INLINE void draft_flow(struct __sk_buff *skb, struct workspace *work,
                        const struct handshake *handshake, bool reads)
@@ -135,9 +176,9 @@ INLINE void draft_flow(struct __sk_buff *skb, struct workspace *work,
     flow->mss = handshake->mss;
     flow->adopted = flow->responses_lost = handshake->adopted;
     flow->mode = reads && !handshake->adopted ? FLOW_HTTP : FLOW_UNREAD;
+    flow->counted_under = work->generation;
     for (int i = 0; i < MAX_OPEN_RULES; i++)
-        flow->open_buckets[i] =
-            i < work->ruling.claims && work->claims[i].taken ? work->claims[i].key : 0;
+        flow->open_buckets[i] = open_bucket_taken(work, i);
 }
 
 INLINE bool completes(const struct handshake *handshake, const struct packet *packet)
@@ -191,14 +232,8 @@ STAGE int open_flow(struct __sk_buff *skb, struct workspace *work, const struct 
     *handshake = *kept;
     table_remove(&handshakes, work->packet.key);
     recognise_client(work, handshake->newcomer);
-    clear_ruling(work);
-    if (service_has_stage(service, STAGE_OPEN) &&
-        !is_never_limited(standing_of(work, config, &work->packet.ends.client))) {
-        ask_about_packet(work, STAGE_OPEN);
-        work->question.is_already_open = handshake->adopted;
-        if (!judge_by_all(work))
-            return refuse_opened(skb, work, handshake, service->protocol == PROTOCOL_HTTP);
-    }
+    if (!admits_open(work, config, handshake->adopted))
+        return refuse_opened(skb, work, handshake, service->protocol == PROTOCOL_HTTP);
     draft_flow(skb, work, handshake, service->flags & SERVICE_READ);
     store_flow(work);
     return FLOW_OPENED;

@@ -94,7 +94,11 @@ STAGE int close_refused(struct __sk_buff *skb, struct workspace *work, struct fl
     u32 start = work->progress.start;
     u32 server_expects = seq_before(start, flow->acked_seq) ? flow->acked_seq : start;
     u32 sent_seq = flow->sent_seq;
+    const struct control *control = the_control();
+    struct allowance *allowance = control ? allowance_of(&work->packet, control) : NULL;
 
+    if (allowance)
+        note_closed(allowance, work->now.now_ns);
     divert->reply_seq = sent_seq + flow->splice.injected;
     divert->mss = flow->mss;
     divert->proven = divert->replied = true;
@@ -275,6 +279,10 @@ STAGE int end_inbound(struct __sk_buff *skb, struct workspace *work, struct flow
 /* Three calls in turn, so that the reading, which goes deepest, has the stack to itself. */
 INLINE int follow_inbound(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
 {
+    if (!flow)
+        return TC_PASS;
+    if (UNLIKELY(flow->counted_under != work->generation))
+        count_open_anew(work, flow);
     int verdict = begin_inbound(skb, work, flow);
 
     if (verdict == READ_IT)

@@ -24,7 +24,7 @@ INLINE int try_open(struct workspace *work, struct claim *claim, const struct ra
     if (!swap_if(&bucket->meter.state, count, count + 1))
         return -1;
     claim->taken = bucket != &work->spare_bucket;
-    __sync_fetch_and_add(&bucket->passed, 1);
+    __sync_fetch_and_add(&bucket->passed, work->question.decisions);
     return 1;
 }
 
@@ -42,7 +42,6 @@ STAGE int count_closed(u64 key)
 {
     struct bucket *bucket = table_find(&kept_buckets, key);
 
-    /* The rule may have gone and come back since, and its buckets with it. */
     if (!bucket || (s64)LOAD_ONCE(bucket->meter.state) <= 0)
         return 0;
     if (__sync_fetch_and_add(&bucket->meter.state, -1) == 1 &&

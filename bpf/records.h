@@ -218,6 +218,7 @@ struct flow {
     struct http_response_reader response;
 
     /* Written by ingress, and from `read_seq` on only under `busy`. */
+    u32 counted_under; /* the generation that `open_buckets` belongs to */
     u32 server_syn;
     u32 client_ack;
     u32 client_end;

@@ -187,7 +187,8 @@ STAGE int write_segment(struct __sk_buff *skb, struct workspace *work)
         return -1;
     pseudo_sum += packet->ipv6 ? write_ipv6(ip, source, destination, tcp_size)
                                : write_ipv4(ip, source, destination, tcp_size);
-    u64 sum = write_tcp(work, (wire_word *)tcp, end) + (segment->payload_size ? work->reply_sum : 0);
+    u64 sum =
+        write_tcp(work, (wire_word *)tcp, end) + (segment->payload_size ? work->reply_sum : 0);
 
     if (packet->network && segment->faces_client != packet->faces_client)
         swap_macs(data);

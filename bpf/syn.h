@@ -20,6 +20,26 @@ INLINE int meet_diverted_syn(struct __sk_buff *skb, struct workspace *work, stru
     return refuse_syn_again(skb, work, divert);
 }
 
+/*
+ * A client that opens connection after connection only to be refused is spared the application's
+ * accept: if its request cannot be admitted now, whatever it is, the SYN is refused in its place.
+ */
+INLINE bool refuses_any_request(struct workspace *work, const struct config *config,
+                                struct cpu *cpu)
+{
+    const struct control *control = the_control();
+    const struct allowance *allowance = control ? allowance_of(&work->packet, control) : NULL;
+
+    if ((work->packet.service_flags & (SERVICE_READ | SERVICE_SELECTS)) != SERVICE_READ ||
+        !allowance || !keeps_hammering(allowance, coarse_now(cpu)) ||
+        (config->has_lists && reads_keys(config)))
+        return false;
+    ask_about_packet(work, STAGE_REQUEST);
+    work->question.only_looks = true;
+    work->question.bytes = 0;
+    return !judge_by_all(work);
+}
+
 INLINE int judge_syn(struct __sk_buff *skb, struct workspace *work)
 {
     const struct config *config = config_of(work);
@@ -29,6 +49,8 @@ INLINE int judge_syn(struct __sk_buff *skb, struct workspace *work)
         return TC_PASS;
     const struct service *service = service_at(config, work->packet.service);
 
+    if (refuses_any_request(work, config, cpu))
+        return refuse_syn(skb, work);
     /* A connection counts as open only once its handshake is over. */
     if (service_has_stage(service, STAGE_OPEN)) {
         ask_about_packet(work, STAGE_OPEN);

@@ -104,6 +104,13 @@ INLINE bool service_has_stage(const struct service *service, enum stage stage)
     return service->stage_start[stage] != service->stage_start[stage + 1];
 }
 
+INLINE bool reads_keys(const struct config *config)
+{
+    const u8 *sources = config->interest.sources_in;
+
+    return sources[HTTP_IN_HEADER] | sources[HTTP_IN_COOKIE] | sources[HTTP_IN_QUERY];
+}
+
 INLINE bool is_ephemeral(const struct config *config, u16 port)
 {
     return port >= config->first_ephemeral_port && port <= config->last_ephemeral_port;

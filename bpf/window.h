@@ -38,11 +38,7 @@ INLINE void forget_payload(struct workspace *work)
 {
     const struct config *config = work->window_used ? config_of(work) : NULL;
 
-    if (!config)
-        return;
-    const u8 *sources = config->interest.sources_in;
-
-    if (sources[HTTP_IN_HEADER] | sources[HTTP_IN_COOKIE] | sources[HTTP_IN_QUERY])
+    if (config && reads_keys(config))
         wipe_window(work);
 }
 

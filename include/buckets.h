@@ -14,6 +14,7 @@ struct bucket {
     u32 born;       /* seconds of CLOCK_MONOTONIC */
     u32 refused_at; /* likewise; 0 for never */
     u16 quota;
+    bool counts_open; /* it deletes itself when the last connection closes */
     u32 fleet_memory; /* see limiter/fold.h */
 };
 

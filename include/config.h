@@ -73,6 +73,8 @@ enum service_flag {
     SERVICE_READ = 1 << 2,   /* http with a request rule */
     SERVICE_BANS = 1 << 3,   /* a rule has ban-after */
     SERVICE_QUEUES = 1 << 4, /* a rule is a leaky bucket */
+    /* A request rule must see the request to judge it, or does more than reject it. */
+    SERVICE_SELECTS = 1 << 5,
 };
 
 /* All ports that have the same rules and protocol. Service 0 has no rules. */

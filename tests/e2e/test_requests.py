@@ -149,3 +149,21 @@ def test_a_request_that_one_rule_refuses_is_charged_to_no_other(net, nginx, limi
     assert connection.request("/login").json()["rule"] == "login"
     assert connection.statuses(4) == [200, 200, 200, 429]
     assert connection.request("/login").retry_after > 21000
+
+
+@both_ways
+def test_a_client_that_hammers_with_new_connections_is_answered_at_its_syn(net, app, limiter):
+    limiter.attach("--port 80 --limit 2/h")
+    closing = {"Connection": "close"}
+    assert net.statuses(100, headers=closing) == [200] * 2 + [429] * 98
+    assert 1700 < net.get(headers=closing).retry_after <= 1800
+    assert len(app.accepted) < 60
+    assert limiter.decisions() == {"pass": 2, "reject": 99}
+    limiter.command("reset", net.address())
+    assert net.statuses(2) == [200] * 2
+
+
+def test_hammering_one_path_leaves_the_others_open(net, app, limiter):
+    limiter.attach("--port 80 --path /login --limit 1/h")
+    assert net.statuses(60, "/login", headers={"Connection": "close"}) == [200] + [429] * 59
+    assert net.get("/other").status == 200

@@ -141,9 +141,10 @@ int forget_bans(struct instance *instance, const struct prefix *clients, size_t 
 static void delete_if_orphan(void *context, u64 key, const void *value)
 {
     const struct purge *purge = context;
+    const struct bucket *bucket = value;
     u8 aside;
 
-    if (!salts_find(&purge->salts, key, &((const struct bucket *)value)->client, &aside))
+    if (!bucket->counts_open && !salts_find(&purge->salts, key, &bucket->client, &aside))
         delete_key(purge->instance, bucket_table_names[TABLE_KEPT], key);
 }
 

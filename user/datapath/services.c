@@ -30,6 +30,10 @@ static u8 flags_for(const struct rule_spec *rule, enum protocol protocol)
     bool queues = rule->algorithm == ALGORITHM_LEAKY_BUCKET && rule->action != ACTION_LOG;
     u8 flags = (rule->ban_seconds ? SERVICE_BANS : 0) | (queues ? SERVICE_QUEUES : 0);
 
+    if (stage == STAGE_REQUEST && rule->action != ACTION_LOG &&
+        (rule->methods.count || rule->hosts.count || rule->paths.count ||
+         rule->key.kind >= KEY_HEADER || rule->action == ACTION_DROP || queues))
+        flags |= SERVICE_SELECTS;
     if (stage == STAGE_REQUEST)
         return protocol == PROTOCOL_HTTP ? flags | SERVICE_TRACKED | SERVICE_READ : flags;
     if (stage != STAGE_PACKET && (rule->action == ACTION_REJECT || queues))
