@@ -49,13 +49,31 @@ STAGE int fold_into(struct bucket *bucket, const struct rate *rate, struct fold 
     return 0;
 }
 
+STAGE int split_spending(const struct bucket *bucket, const struct rate *rate, struct fold *fold)
+{
+    if (bucket && rate && fold && rate->capacity && stamp_fits(bucket->meter.stamp, rate))
+        split_at_boundary(bucket->meter.state, rate, fold);
+    return 0;
+}
+
+INLINE void add_record(struct fleet *shared, const struct bucket *bucket, u64 salt,
+                       const struct spending *spending)
+{
+    if (!spending->amount)
+        return;
+    struct fleet_record *record = &shared->records[within(shared->count++, FLEET_RECORDS)];
+
+    record->client = bucket->client;
+    record->salt = salt;
+    record->spending = *spending;
+}
+
 INLINE void take_from_bucket(struct exchange *exchange, struct bucket *bucket, u64 key,
                              u32 since_ms)
 {
-    struct fleet *shared = exchange->shared;
-    struct fleet_record *record = &shared->records[within(shared->count, FLEET_RECORDS)];
     const struct quota *quota = quota_at(exchange->config, bucket->quota);
     struct fold *fold = &exchange->fold;
+    u64 salt = key ^ hash_address(&exchange->control->seed, &bucket->client);
     s64 unshared = __sync_lock_test_and_set(&bucket->unshared, 0);
     s32 age_ms = fold->at.now_ns / NS_PER_MS - since_ms;
 
@@ -63,14 +81,15 @@ INLINE void take_from_bucket(struct exchange *exchange, struct bucket *bucket, u
         return;
     fold->spending.amount = (u64)unshared / UNSHARED_UNIT;
     /* It may have been queued since this run read the clock. */
-    fold->spending.oldest_ns = (age_ms < 0 && age_ms > -1000 ? 0 : (u32)age_ms) * NS_PER_MS;
-    record->client = bucket->client;
-    record->salt = key ^ hash_address(&exchange->control->seed, &bucket->client);
-    record->spending = fold->spending;
-    shared->count++;
+    fold->spending.age_ns = (age_ms < 0 && age_ms > -1000 ? 0 : (u32)age_ms) * NS_PER_MS;
+    fold->recent.amount = 0;
     /* A rule that was removed and put back may have another index than its old buckets say. */
-    if ((record->salt & ~SALT_KNOWN_CLIENTS) == quota->salt)
+    if ((salt & ~SALT_KNOWN_CLIENTS) == quota->salt) {
+        split_spending(bucket, &quota->rate, fold);
         fold_into(bucket, &quota->rate, fold, FLEET_TAKE);
+    }
+    add_record(exchange->shared, bucket, salt, &fold->spending);
+    add_record(exchange->shared, bucket, salt, &fold->recent);
 }
 
 static long take_each(u32 i, struct exchange *exchange)
@@ -90,7 +109,7 @@ static long take_each(u32 i, struct exchange *exchange)
     else if (bucket)
         take_from_bucket(exchange, bucket, key, slot->since_ms);
     shared->taken++;
-    return false;
+    return shared->count + 2 > FLEET_RECORDS;
 }
 
 /* In the table where the datapath will look for it, as make_bucket() would have it. */

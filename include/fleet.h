@@ -16,11 +16,10 @@
 /* Spending that is older than this was held up by an outage, and not by the usual delay. */
 #define FLEET_STALE_NS NS_PER_SECOND
 
-/* What one client spent on one host, between two times before now. */
+/* What one client spent on one host. */
 struct spending {
     u64 amount;
-    u64 oldest_ns;
-    u64 newest_ns;
+    u64 age_ns; /* of its first part */
 };
 
 /* How far a meter is from full. */
@@ -42,7 +41,7 @@ enum fleet_step {
     FLEET_TAKE,    /* moves this host's spending into the records */
     FLEET_FOLD,    /* charges the records' spending */
     FLEET_MEASURE, /* fills in the records' levels */
-    FLEET_RAISE,   /* brings meters up to the records' levels, as of `spending.oldest_ns` ago */
+    FLEET_RAISE,   /* brings meters up to the records' levels, as of `spending.age_ns` ago */
 };
 
 struct queued_bucket {

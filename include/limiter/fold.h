@@ -17,6 +17,7 @@
 struct fold {
     struct instant at;
     struct spending spending;
+    struct spending recent;
     struct level level;
     u64 unshared; /* charged to the meter here, and not yet told */
     u64 lag_ns;
@@ -26,7 +27,7 @@ struct fold {
 
 INLINE bool fold_is_stale(const struct fold *fold)
 {
-    return fold->spending.oldest_ns > FLEET_STALE_NS;
+    return fold->spending.age_ns > FLEET_STALE_NS;
 }
 
 INLINE u64 bucket_ticks(const struct rate *rate, u64 units)
@@ -56,7 +57,7 @@ INLINE u64 bucket_folded(u64 state, const struct rate *rate, struct fold *fold)
     }
     if (fold_is_stale(fold)) {
         /* All the refill since may have gone to pay for it, and an outage leaves no debt. */
-        u64 age_ns = smaller(fold->spending.oldest_ns, BUCKET_MAX_LEAD / rate->ticks_per_ns);
+        u64 age_ns = smaller(fold->spending.age_ns, BUCKET_MAX_LEAD / rate->ticks_per_ns);
 
         owed = smaller(excess(owed, age_ns * rate->ticks_per_ns), excess(rate->tolerance, lead));
         fold->memory += fold_time(rate, owed);
@@ -100,19 +101,23 @@ INLINE u32 remember_counts(const struct rate *rate, u64 number, u64 previous, u6
            smaller(current, rate->limit) / unit;
 }
 
-/* The part that came before the window began, taking it as evenly spread unless it is stale. */
-INLINE u64 spent_before(const struct fold *fold, u64 amount, u64 elapsed_ns)
+/*
+ * This host's spending may lie on both sides of a window's boundary. The meter tells how much is on
+ * this side, and that is moved to `recent`. What is stale must stay so, or it would leave debt.
+ */
+INLINE void split_at_boundary(u64 state, const struct rate *rate, struct fold *fold)
 {
-    const struct spending *spending = &fold->spending;
+    if (algorithm_is_bucket(rate->algorithm))
+        return;
+    struct window window = window_at(state, rate->stamp, rate->limit, fold->at);
+    u64 elapsed_ns = excess(rate->window_ns, window.left_ns);
 
-    if (spending->oldest_ns <= elapsed_ns)
-        return 0;
-    if (spending->newest_ns >= elapsed_ns || fold_is_stale(fold))
-        return amount;
-    u64 sixteenths = divide_up(16 * (spending->oldest_ns - elapsed_ns),
-                               spending->oldest_ns - spending->newest_ns);
-
-    return divide_up(amount * sixteenths, 16);
+    if (fold->spending.age_ns <= elapsed_ns ||
+        (fold_is_stale(fold) && elapsed_ns / 2 <= FLEET_STALE_NS))
+        return;
+    fold->recent.amount = smaller(fold->spending.amount, window.current);
+    fold->recent.age_ns = elapsed_ns / 2;
+    fold->spending.amount -= fold->recent.amount;
 }
 
 /* Spending goes to the window that it happened in. What overfills the last one is owed in this. */
@@ -122,11 +127,11 @@ INLINE u64 window_folded(u64 state, const struct rate *rate, struct fold *fold)
     bool slides = rate->algorithm == ALGORITHM_SLIDING_WINDOW;
     u64 elapsed_ns = excess(rate->window_ns, window.left_ns);
     u64 amount = smaller(fold->spending.amount, rate->max_cost);
-    u64 late = spent_before(fold, amount, elapsed_ns);
+    u64 late = fold->spending.age_ns > elapsed_ns ? amount : 0;
     u64 owed = fold->own ? 0 : amount - late;
     u64 previous = slides ? window.previous : recall_previous(fold->memory, rate, window.number);
 
-    if (!(fold->own && slides) && fold->spending.oldest_ns <= elapsed_ns + rate->window_ns) {
+    if (!(fold->own && slides) && fold->spending.age_ns <= elapsed_ns + rate->window_ns) {
         u64 fitting = smaller(late, excess(rate->limit, previous));
 
         previous += fitting;
@@ -165,7 +170,7 @@ INLINE void state_measure(u64 state, const struct rate *rate, struct fold *fold)
 /* To another host's level, plus what that host cannot know of. It adds no debt, and may repeat. */
 INLINE u64 state_raised(u64 state, const struct rate *rate, const struct fold *fold)
 {
-    u64 age_ns = fold->spending.oldest_ns;
+    u64 age_ns = fold->spending.age_ns;
     u64 unshared = smaller(fold->unshared, rate->capacity);
 
     if (algorithm_is_bucket(rate->algorithm)) {
@@ -181,7 +186,7 @@ INLINE u64 state_raised(u64 state, const struct rate *rate, const struct fold *f
     struct window window = window_at(state, rate->stamp, rate->limit, fold->at);
     struct window theirs = {.previous = smaller(fold->level.previous, rate->limit),
                             .current = smaller(fold->level.current, rate->limit)};
-    u64 passed = (age_ns + smaller(window.left_ns, rate->window_ns)) / rate->window_ns;
+    u64 passed = (age_ns + smaller(window.left_ns, rate->window_ns) - 1) / rate->window_ns;
 
     if (passed)
         window_advance(&theirs, rate->stamp, rate->limit, smaller(passed, 2));

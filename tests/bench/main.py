@@ -13,6 +13,7 @@ import netfilter
 import operations
 import packets
 import publish
+import sharing
 import siege
 import web
 from results import text_table, to_json
@@ -22,7 +23,7 @@ SECTIONS = {section.__name__: section for section in [
     siege.siege, packets.floods, netfilter.netfilter, packets.crowds, packets.admitted,
     packets.rules, packets.algorithms, web.refusals, web.requests, web.quotas, bulk.bulk,
     agent.responder, agent.decisions, operations.operations, operations.memory,
-    fleet.fleet,
+    fleet.fleet, sharing.sharing,
 ]}
 
 

@@ -4,11 +4,10 @@ import contextlib
 import json
 import socket
 import struct
-import time
 
 import pytest
 
-from lab.fleet import REDIS_ADDRESS, URL, Fleet
+from lab.fleet import REDIS_ADDRESS, URL, Fleet, offer
 from lab.nginx import Nginx
 from lab.waiting import wait_until
 
@@ -122,23 +121,6 @@ def test_connections_are_shared_from_the_first(fleet):
         second.connect(port)
         with pytest.raises(ConnectionRefusedError):
             second.connect(port)
-
-
-def offer(net, hosts, seconds):
-    """Client 1 sends 1,000 a second and client 2 sends 80. Returns what each lacked or had over."""
-    greedy, modest = (net.client_socket(socket.SOCK_DGRAM, client) for client in (1, 2))
-    start, sent, modest_sent, modest_at = time.monotonic(), 0, 0, 0
-    while (now := time.monotonic()) < start + seconds:
-        while sent < (now - start) * 1000:
-            greedy.sendto(b"greedy", (hosts[sent % 3].address, 53))
-            sent += 1
-        if now >= modest_at:
-            modest.sendto(b"modest", (hosts[modest_sent % 3].address, 53))
-            modest_sent, modest_at = modest_sent + 1, now + 1 / 80
-        time.sleep(0.002)
-    time.sleep(0.05)
-    admitted = [datagram for host in hosts for datagram in host.datagrams()]
-    return admitted.count(b"greedy"), modest_sent - admitted.count(b"modest")
 
 
 def test_a_flood_gets_one_hosts_allowance_and_a_modest_client_all_it_sends(net, fleet):

@@ -247,7 +247,7 @@ static bool share(void)
     bool more = bans_gather(parcel, &fleet.notes, redis);
 
     sharing_take(sharing, heartbeat);
-    more |= sharing->count > BATCH_RECORDS - FLEET_RECORDS;
+    more |= sharing->count > BATCH_RECORDS / 2;
     redis_queue(redis, "TIME");
     if (sharing->pending)
         queue_append("spent", &sharing->outgoing, sharing_batch_size(sharing));

@@ -77,7 +77,7 @@ static void add_to_batch(struct sharing *sharing, const struct fleet_record *rec
     if (quota_of(sharing, record->salt) >= 0)
         sharing->outgoing.records[sharing->count++] =
             (struct batch_record){record->salt, record->client, record->spending.amount,
-                                  record->spending.oldest_ns / NS_PER_MS};
+                                  record->spending.age_ns / NS_PER_MS};
 }
 
 size_t sharing_batch_size(const struct sharing *sharing)
@@ -232,20 +232,20 @@ void sharing_fold(struct sharing *sharing, const redisReply *value)
         batch->host == sharing->outgoing.host)
         return;
     struct peer *peer = peer_of(sharing, batch->host);
-    u64 newest_ns = age_ms(sharing, batch->taken_at_ms) * NS_PER_MS;
+    u64 batch_age_ns = age_ms(sharing, batch->taken_at_ms) * NS_PER_MS;
 
     peer->heard_at_ns = monotonic_ns();
     if (batch->number <= peer->number)
         return;
     peer->number = batch->number;
     for (const struct batch_record *each = batch->records; each < batch->records + count; each++) {
-        u64 oldest_ns = newest_ns + smaller(each->age_ms, OLDEST_MS) * NS_PER_MS;
+        u64 age_ns = batch_age_ns + smaller(each->age_ms, OLDEST_MS) * NS_PER_MS;
 
-        note_lag(sharing, oldest_ns, peer->heard_at_ns);
+        note_lag(sharing, age_ns, peer->heard_at_ns);
         hand_to_datapath(sharing,
                          (struct fleet_record){.client = each->client,
                                                .salt = each->salt,
-                                               .spending = {each->amount, oldest_ns, newest_ns}},
+                                               .spending = {each->amount, age_ns}},
                          FLEET_FOLD);
     }
 }
@@ -257,13 +257,13 @@ static void raise_to_level(void *context, const redisReply *value)
 
     if (!value_open(sharing->redis, value, &stored, sizeof(stored)))
         return;
-    hand_to_datapath(sharing,
-                     (struct fleet_record){.client = stored.client,
-                                           .salt = stored.salt,
-                                           .spending.oldest_ns =
-                                               age_ms(sharing, stored.measured_at_ms) * NS_PER_MS,
-                                           .level = stored.level},
-                     FLEET_RAISE);
+    hand_to_datapath(
+        sharing,
+        (struct fleet_record){.client = stored.client,
+                              .salt = stored.salt,
+                              .spending.age_ns = age_ms(sharing, stored.measured_at_ms) * NS_PER_MS,
+                              .level = stored.level},
+        FLEET_RAISE);
 }
 
 void sharing_load_levels(struct sharing *sharing, bool again)

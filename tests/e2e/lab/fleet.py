@@ -4,6 +4,7 @@ import contextlib
 import signal
 import socket
 import subprocess
+import time
 
 from .client import Connection
 from .limiter import Limiter
@@ -150,3 +151,23 @@ class Fleet:
         for member in members:
             member.wait_for_sharing()
         return members
+
+
+def offer(net, hosts, seconds):
+    """Client 1 sends 1,000 a second and client 2 sends 80, in turn to each of three hosts.
+
+    Returns how many of the first were admitted, and how many of the second were refused.
+    """
+    greedy, modest = (net.client_socket(socket.SOCK_DGRAM, client) for client in (1, 2))
+    start, sent, modest_sent, modest_at = time.monotonic(), 0, 0, 0
+    while (now := time.monotonic()) < start + seconds:
+        while sent < (now - start) * 1000:
+            greedy.sendto(b"greedy", (hosts[sent % 3].address, 53))
+            sent += 1
+        if now >= modest_at:
+            modest.sendto(b"modest", (hosts[modest_sent % 3].address, 53))
+            modest_sent, modest_at = modest_sent + 1, now + 1 / 80
+        time.sleep(0.002)
+    time.sleep(0.05)
+    admitted = [datagram for host in hosts for datagram in host.datagrams()]
+    return admitted.count(b"greedy"), modest_sent - admitted.count(b"modest")
