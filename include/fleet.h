@@ -55,11 +55,11 @@ struct queued_bucket {
 struct fleet {
     u64 added;
     u64 taken;
-    u64 doubt_budget __attribute__((aligned(64)));
-    u64 crowded_until; /* seconds */
-
-    u64 lag_ns __attribute__((aligned(64))); /* how late spending has been arriving */
+    u64 lag_ns; /* how late spending has been arriving */
     u32 count;
     struct fleet_record records[FLEET_RECORDS];
     struct queued_bucket queue[FLEET_QUEUE_SIZE];
+    /* A flood reads these, so they lie far from what the queue writes. */
+    u64 doubt_budget;
+    u64 crowded_until; /* seconds */
 };

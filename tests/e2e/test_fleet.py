@@ -106,8 +106,9 @@ def test_requests_by_key_share_a_bucket_and_no_key_reaches_redis(fleet, folder):
 
 
 def test_connections_are_shared_from_the_first(fleet):
-    first, second = hosts = fleet.run(rule("each", "2/h", "port = 2222/tcp")
-                                      + rule("all", "2/h", "port = 2223/tcp\nkey = global"), hosts=2)
+    rules = (rule("each", "2/h", "port = 2222/tcp")
+             + rule("all", "2/h", "port = 2223/tcp\nkey = global"))
+    first, second = hosts = fleet.run(rules, hosts=2)
     records = 0
     # A global rule has a second bucket, for clients that have completed a handshake.
     for port, buckets in (2222, 1), (2223, 2):
@@ -164,6 +165,13 @@ def test_a_retry_neither_loses_nor_doubles(fleet):
         first.wait_for_sharing(False)
         assert (left(first), left(second)) == (80, 70)
     expect_left(hosts, 60)
+
+    fleet.redis.kill()
+    for host in hosts:
+        host.wait_for_sharing(False)
+        spend(host, 15)
+    fleet.redis.start()
+    expect_left(hosts, 30)
 
 
 def test_bans_and_unbans_reach_every_host(fleet):
@@ -230,10 +238,18 @@ def test_malformed_data_harms_nothing(fleet):
             redis.call("EVAL", "redis.call('DEL', KEYS[1]) redis.call(ARGV[1], KEYS[1], 'junk')",
                        1, key, *command)
 
+    def both_write_again():
+        if redis.call("TYPE", FEED) != b"stream":
+            return False
+        writers = {value[8:16] for _, (field, value) in redis.call("XRANGE", FEED, "-", "+")
+                   if field == b"spent"}
+        return len(writers) == 2
+
     for number, damage in enumerate([
             lambda: redis.call("XADD", FEED, f"{2**64 - 1}-{2**64 - 1}", "spent", "x"),
             lambda: replace_every_key("SET"), lambda: replace_every_key("LPUSH")], 1):
         damage()
+        wait_until(both_write_again, "the feed to be made anew")
         spend(first, 10)
         expect_left(hosts, 90 - 10 * number)
     assert is_banned(second, "203.0.113.1")
@@ -290,7 +306,8 @@ def test_user_password_database_prefix_and_unix_socket(fleet, folder):
     assert not any("horse" in text for text in shown)
 
     first.reload("[rule web]\nport = 80\nlimit = 1/s")
-    wait_until(lambda: b"connected_clients:2\r" in fleet.redis.call("INFO", "clients"), "it to leave")
+    wait_until(lambda: b"connected_clients:2\r" in fleet.redis.call("INFO", "clients"),
+               "the host to leave")
 
 
 @pytest.mark.parametrize("settings, complaint", [

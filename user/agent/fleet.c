@@ -15,7 +15,7 @@
 #define RETRY_NS (200 * NS_PER_MS)
 #define HEARTBEAT_NS NS_PER_SECOND
 #define FEED_KEEPS_MS 10000
-#define RESUME_WITHIN_NS (8 * NS_PER_SECOND)
+#define RESUME_WITHIN_MS 8000
 #define FEED_ENTRIES 256 /* in one reply */
 /* A new host lets the old ones be first to give an empty server its charter. */
 #define NEWCOMER_WAIT_NS (500 * NS_PER_MS)
@@ -27,6 +27,7 @@
 struct charter {
     u64 seal;
     u64 serial;
+    u64 written_at_ms;
     struct http_digest_key secret;
 };
 
@@ -123,6 +124,7 @@ static void propose_charter(void)
     struct charter charter = {.secret =
                                   fleet.charter.serial ? fleet.charter.secret : *own_secret()};
 
+    charter.written_at_ms = redis_now_ms(&fleet.redis);
     arc4random_buf(&charter.serial, sizeof(charter.serial));
     value_seal(&charter, sizeof(charter));
     redis_queue(&fleet.redis, "SET %s %b NX EX %lld", fleet.charter_key, &charter, sizeof(charter),
@@ -157,18 +159,23 @@ static bool agree_on_charter(struct charter *charter)
     return fetch_charter(charter);
 }
 
-/*
- * After a short break the feed still has all that was missed. Otherwise the levels stand in for it,
- * and are read before its end is found, so that nothing counts twice.
- */
+/* It has after a short break, and while a server that lost its data is still young. */
+static bool feed_has_all_that_was_missed(const struct charter *charter)
+{
+    if (charter->serial == fleet.charter.serial)
+        return monotonic_ns() < fleet.shared_at_ns + RESUME_WITHIN_MS * NS_PER_MS;
+    return fleet.charter.serial &&
+           redis_now_ms(&fleet.redis) < charter->written_at_ms + RESUME_WITHIN_MS;
+}
+
+/* Levels stand in for a feed that lacks something. They are read first, so nothing counts twice. */
 static void join(void)
 {
     struct charter charter;
 
     if (!agree_on_charter(&charter))
         return;
-    bool resumes = charter.serial == fleet.charter.serial &&
-                   monotonic_ns() < fleet.shared_at_ns + RESUME_WITHIN_NS;
+    bool resumes = feed_has_all_that_was_missed(&charter);
 
     if (memcmp(&charter.secret, own_secret(), sizeof(charter.secret)) != 0)
         notes_send(&fleet.notes, (struct note){NOTE_SECRET, .secret = charter.secret});
@@ -180,6 +187,8 @@ static void join(void)
         return;
     if (!resumes)
         fleet.cursor = end;
+    else if (charter.serial != fleet.charter.serial)
+        fleet.cursor = (struct position){0};
     fleet.charter = charter;
     fleet.joined = true;
     fleet.heartbeat_at_ns = 0;
