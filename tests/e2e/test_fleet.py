@@ -4,6 +4,7 @@ import contextlib
 import json
 import socket
 import struct
+import time
 
 import pytest
 
@@ -145,6 +146,17 @@ def test_a_flood_gets_one_hosts_allowance_and_a_modest_client_all_it_sends(net, 
     admitted, refused = offer(net, hosts, 3)
     assert 200 < admitted < 650 and refused == 0
     assert hosts[0].log().count("sharing through") == 2
+
+
+def test_levels_have_what_two_hosts_spent_at_once(fleet):
+    hosts = fleet.run(asked("api"), hosts=2)
+    keys = [f"client{number}" for number in range(40)]
+    for key in keys:
+        for host in hosts:
+            spend(host, 10, key=key)
+        time.sleep(0.02)
+    [joiner] = fleet.run(asked("api"), hosts=1)
+    assert [left(joiner, key=key) for key in keys] == [80] * len(keys)
 
 
 def test_a_retry_neither_loses_nor_doubles(fleet):

@@ -106,12 +106,24 @@ void sharing_take(struct sharing *sharing, bool even_if_empty)
     value_seal(&sharing->outgoing, sharing_batch_size(sharing));
 }
 
-static int compare_salts(const void *a, const void *b)
+static int compare_names(const void *a, const void *b)
 {
-    const struct batch_record *left = a;
-    const struct batch_record *right = b;
+    return memcmp(a, b, LEVEL_NAME_SIZE);
+}
 
-    return (left->salt > right->salt) - (left->salt < right->salt);
+static bool *just_stored(struct sharing *sharing, const struct batch_record *record)
+{
+    u64 key = bucket_key(&sharing->salts.seed, &record->client, record->salt);
+
+    return &sharing->just_stored[key >> (64 - STORED_BITS)];
+}
+
+static void store_again_if_crossed(struct sharing *sharing, const struct batch_record *record)
+{
+    if (!sharing->stored_any || !*just_stored(sharing, record) ||
+        sharing->due_count == BATCH_RECORDS)
+        return;
+    sharing->due[sharing->due_count++] = *record;
 }
 
 /* For at most FLEET_RECORDS records, all with one salt. Returns whether it queued a write. */
@@ -138,6 +150,7 @@ static bool queue_levels(struct sharing *sharing, const struct batch_record *rec
         levels[i] = (struct stored_level){0, records[i].salt, records[i].client,
                                           shared->records[i].level, now_ms};
         value_seal(&levels[i], sizeof(levels[i]));
+        *just_stored(sharing, &records[i]) = true;
         command_add(&command, &levels[i].salt, LEVEL_NAME_SIZE);
         command_add(&command, &levels[i], sizeof(levels[i]));
     }
@@ -145,13 +158,30 @@ static bool queue_levels(struct sharing *sharing, const struct batch_record *rec
     return true;
 }
 
+/* Adds the batch's buckets to those that are due, and returns how many distinct ones there are. */
+static size_t gather_due(struct sharing *sharing)
+{
+    struct batch_record *due = sharing->due;
+    size_t total = sharing->due_count + sharing->count;
+    size_t distinct = 0;
+
+    memcpy(due + sharing->due_count, sharing->outgoing.records, sharing->count * sizeof(*due));
+    qsort(due, total, sizeof(*due), compare_names);
+    for (size_t i = 0; i < total; i++) {
+        if (!distinct || compare_names(&due[distinct - 1], &due[i]))
+            due[distinct++] = due[i];
+    }
+    return distinct;
+}
+
 void sharing_confirm(struct sharing *sharing)
 {
-    struct batch_record *records = sharing->outgoing.records;
-    const struct batch_record *end = records + sharing->count;
+    const struct batch_record *records = sharing->due;
+    const struct batch_record *end = records + gather_due(sharing);
     size_t writes = 0;
 
-    qsort(records, sharing->count, sizeof(*records), compare_salts);
+    if (sharing->stored_any)
+        memset(sharing->just_stored, 0, sizeof(sharing->just_stored));
     for (const struct batch_record *first = records, *next; first < end; first = next) {
         for (next = first; next < end && next < first + FLEET_RECORDS && next->salt == first->salt;)
             next++;
@@ -159,7 +189,8 @@ void sharing_confirm(struct sharing *sharing)
     }
     redis_skip_written(sharing->redis, writes);
     sharing->sent += sharing->count;
-    sharing->count = 0;
+    sharing->stored_any = writes;
+    sharing->count = sharing->due_count = 0;
     sharing->pending = false;
 }
 
@@ -241,6 +272,7 @@ void sharing_fold(struct sharing *sharing, const redisReply *value)
     for (const struct batch_record *each = batch->records; each < batch->records + count; each++) {
         u64 age_ns = batch_age_ns + smaller(each->age_ms, OLDEST_MS) * NS_PER_MS;
 
+        store_again_if_crossed(sharing, each);
         note_lag(sharing, age_ns, peer->heard_at_ns);
         hand_to_datapath(sharing,
                          (struct fleet_record){.client = each->client,

@@ -6,7 +6,8 @@
  * loses nor doubles anything.
  *
  * The levels of its buckets follow, for hosts that join later. They are measured once the feed has
- * been read up to the batch, so whichever host spent last stores a level that has everything.
+ * been read. One may still overwrite a later level from another host; but that host's spending is
+ * then in the next reading of the feed, and the level is stored again.
  */
 #pragma once
 
@@ -17,6 +18,7 @@
 
 #define BATCH_RECORDS (8 * FLEET_RECORDS)
 #define PEERS_MAX 1024
+#define STORED_BITS 18
 
 struct batch {
     u64 seal;
@@ -42,6 +44,12 @@ struct sharing {
     bool pending; /* the server may not have `outgoing` yet */
     size_t count;
     struct batch outgoing;
+
+    /* Whose levels were stored last round, by a hash: a collision costs one needless store. */
+    bool just_stored[1 << STORED_BITS];
+    bool stored_any;
+    size_t due_count;
+    struct batch_record due[2 * BATCH_RECORDS];
 
     struct batch incoming;
     u64 lag_at_ns;
