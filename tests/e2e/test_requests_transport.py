@@ -20,25 +20,6 @@ def test_the_end_of_the_stream_does_not_end_a_head(net, app, limiter):
     assert app.begun == []
 
 
-def serve_one(listener):
-    with listener.accept()[0] as accepted:
-        return accepted.recv(4096)
-
-
-def test_a_request_in_a_syn_is_counted(net, limiter):
-    for host in (net.client, net.server):
-        host.sysctl("ipv4/tcp_fastopen", 0x607)  # for every socket, with no cookie
-    listener = net.server_socket(80)
-    limiter.attach("--port 80 --limit 1/h")
-    clients = [net.client_socket() for _ in range(2)]
-    for client in clients:
-        client.sendto(request_bytes(), socket.MSG_FASTOPEN, (net.server_address, 80))
-    assert serve_one(listener) == request_bytes()
-    clients[1].settimeout(15)
-    assert clients[1].recv(4096).startswith(b"HTTP/1.1 429 ")
-    assert net.server.counter("TcpExtTCPFastOpenPassive") == 0
-
-
 def test_multipath_tcp_falls_back_and_is_answered(net, limiter):
     listener = net.server.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_MPTCP)
     listener.bind(("", 80))

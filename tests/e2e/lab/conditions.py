@@ -85,3 +85,20 @@ def retransmit_quickly(network):
     """Spares a test with a router most of its waiting for lost packets."""
     for host, link, end in ((network.server, SERVER_LINK, 2), (network.client, CLIENT_LINK, 1)):
         host.ip(f"route replace default via {link_address(network.family, link, end)} rto_min 20ms")
+
+
+def reorder(router, percent):
+    """Sends some of the packets that a router forwards, each way, through a slow lane."""
+    for device in ("eth0", "eth1"):
+        router.run("tc", "-batch", "-", input=f"""
+            qdisc add dev {device} root handle 1: htb default 1
+            class add dev {device} parent 1: classid 1:1 htb rate 10gbit quantum 60000
+            class add dev {device} parent 1: classid 1:2 htb rate 4mbit burst 1 cburst 1
+            """)
+    router.nft(f"""
+        table inet reorder {{
+            chain lanes {{
+                type filter hook forward priority filter;
+                numgen random mod 100 < {percent} meta priority set 1:2
+            }}
+        }}""")
