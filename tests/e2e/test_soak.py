@@ -118,10 +118,13 @@ def footprint(limiter):
     """The agent's descriptors, and its kB of memory that no file backs."""
     pid = limiter.process.pid
     children = pathlib.Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-    processes = [pathlib.Path("/proc", str(each)) for each in (pid, *children)]
-    return (sum(len(list((each / "fd").iterdir())) for each in processes),
-            sum(int((each / "status").read_text().split("RssAnon:")[1].split()[0])
-                for each in processes))
+    descriptors = memory = 0
+    for process in (pathlib.Path("/proc", str(each)) for each in (pid, *children)):
+        # A worker that has been replaced may be ending.
+        with contextlib.suppress(OSError, IndexError):
+            memory += int((process / "status").read_text().split("RssAnon:")[1].split()[0])
+            descriptors += len(list((process / "fd").iterdir()))
+    return descriptors, memory
 
 
 @pytest.mark.router
@@ -155,8 +158,10 @@ def test_nothing_is_corrupted_refused_exceeded_or_leaked(net, app, limiter, wire
     assert 0 < abuses <= BURST + RATE * (time.monotonic() - began)
     assert [host.counter("TcpInCsumErrors") for host in (net.client, net.server)] == [0, 0]
     conditions.stop_dropping(net.router)
-    # A withheld request is sent again and again after its client has gone.
-    limiter.command("allow", net.address(100))
+    # Some abusers' last packets were lost, so time them out as a real application would.
+    for connection in app.accepted:
+        with contextlib.suppress(OSError):
+            connection.shutdown(socket.SHUT_RDWR)
 
     def entries(table):
         return limiter.metrics().total("xdp429_table_entries", table=table)

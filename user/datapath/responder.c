@@ -3,6 +3,8 @@
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 
+#include "datapath/kernel_message.h"
+
 int responder_steer(const struct instance *instance, int namespace, int *link)
 {
     int program = instance_program(instance, "pick_listener");
@@ -20,6 +22,8 @@ static int attach_way_back(const struct instance *instance, u32 ifindex)
     LIBBPF_OPTS(bpf_tc_hook, hook, .ifindex = (int)ifindex, .attach_point = BPF_TC_INGRESS);
     LIBBPF_OPTS(bpf_tc_opts, filter, .prog_fd = instance_program(instance, "tc_responder"),
                 .flags = BPF_TC_F_REPLACE, .handle = 1, .priority = 1);
+    kernel_message_listen();
+
     int error = bpf_tc_hook_create(&hook);
 
     return error && error != -EEXIST ? error : bpf_tc_attach(&hook, &filter);
