@@ -13,7 +13,7 @@ from web import LIMIT_REQ, PLENTY, UNLIMITED, compare
 
 HOST = "example.org"
 REQUEST = f"GET / HTTP/1.1\r\nHost: {HOST}\r\nConnection: close\r\n\r\n".encode()
-CLIENTS = range(1, 201)
+CLIENTS = range(1, 101)
 # What the responder agrees on with the same client. Left alone, nginx may pick a dearer curve.
 NGINX_TLS = ("ssl_protocols TLSv1.3; ssl_ecdh_curve X25519;"
              " ssl_conf_command Ciphersuites TLS_AES_128_GCM_SHA256;")

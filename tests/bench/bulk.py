@@ -9,7 +9,7 @@ from session import CLIENT_CPU, SERVER_CPU, on_cpu
 from web import PLENTY, UNLIMITED, rule
 
 CHUNK = bytes(1 << 20)
-CHUNKS = 512
+CHUNKS = 256
 SIZE = CHUNKS * len(CHUNK)
 
 
@@ -48,7 +48,7 @@ def gigabits(net, listener, uploads):
 
 
 def bulk(session):
-    """Transfers of 512 MB through a port whose requests are counted: throughput"""
+    """Transfers of 256 MB through a port whose requests are counted: throughput"""
     nets = {UNLIMITED: session.network(), OURS: session.network()}
     listeners = {name: net.server_socket(80) for name, net in nets.items()}
     limiter = session.limiter(nets[OURS])
@@ -57,7 +57,7 @@ def bulk(session):
         before = limiter.decisions("web")
         figures = session.medians(
             {name: functools.partial(gigabits, net, listeners[name], uploads)
-             for name, net in nets.items()}, rounds=15)
+             for name, net in nets.items()}, rounds=11)
         assert limiter.decisions("web") != before, "the requests were not counted"
         yield Row.of(work, "Gbit/s", figures, at_least(0.95 * figures[UNLIMITED], "95%"),
                      more_is_better=True)

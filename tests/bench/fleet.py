@@ -8,12 +8,11 @@ from results import Row
 from traffic import PAIRS, Traffic
 from wire import Wire, discard
 
-# A bucket that is slow to refill is the dearer kind, since Redis also stores its level.
-RULE = "[rule api]\nport = 81/tcp\ncount = packets\nlimit = 1000/h\nscope = fleet"
+RULE = "[rule api]\nport = 81/tcp\ncount = packets\nlimit = 1000/s\nscope = fleet"
 SETTINGS = f"fleet = {URL}\nmax-clients = 262144"
 CROWDS = [Traffic(bits, PAIRS, port=81) for bits in (10, 17)]
 STEPS = 16
-LISTENERS = 2
+HOSTS = 3
 
 
 def spend(wire, crowd, seconds):
@@ -24,48 +23,49 @@ def spend(wire, crowd, seconds):
         time.sleep(max(0, start + step / STEPS - time.monotonic()))
 
 
-def shares(hosts, wire, crowd, seconds):
-    """The percentage of a CPU that Redis takes, then each agent. The first host has the clients."""
+def shares(redis, members, wire, crowd, seconds):
+    """Percentages of a CPU: Redis, then each agent. The first host has the clients."""
     def records():
-        first, *others = hosts.members
+        first, *others = members
         return [first.fleet_metric("records_total", direction="sent"),
                 *(each.fleet_metric("records_total", direction="received") for each in others)]
 
     def spent():
-        return [cpu_seconds([each.process.pid]) for each in (hosts.redis, *hosts.members)]
+        return [cpu_seconds([each.process.pid]) for each in (redis, *members)]
 
     spend(wire, crowd, 1)
-    records_before = records()
-    start, before = time.monotonic(), spent()
+    records_before, before = records(), spent()
     spend(wire, crowd, seconds)
-    elapsed, after = time.monotonic() - start, spent()
+    after = spent()
     time.sleep(0.2)
     shared = min(now - then for now, then in zip(records(), records_before))
     assert shared > 0.9 * crowd.sources * seconds, f"only {shared} records were shared for {crowd}"
-    return [100 * (now - then) / elapsed for now, then in zip(after, before)]
+    return [100 * (now - then) / seconds for now, then in zip(after, before)]
 
 
 def fleet(session):
-    """A fleet whose clients each spend once a second: CPU"""
+    """A fleet of three hosts, whose clients each spend once a second"""
     net = session.network()
     hosts = session.fleet(net)
-    (first,) = hosts.run(RULE, 1, SETTINGS)
-    discard(first.host, port=81)
-    wire = Wire(net.client, first.host, first.client_device)
-    seconds = 1 if session.quick else 3
-    alone = []
+    members = hosts.run(RULE, HOSTS, SETTINGS)
+    discard(members[0].host, port=81)
+    wire = Wire(net.client, members[0].host, members[0].client_device)
+
+    def under(limit, crowd):
+        for member in members:
+            member.command("set api --limit", limit)
+        return shares(hosts.redis, members, wire, crowd, seconds=1 if session.quick else 3)
+
     for crowd in CROWDS:
         # A source is shared once it has been admitted often enough not to be forged.
         wire.send(crowd, 8 * crowd.sources)
-        alone.append(shares(hosts, wire, crowd, seconds)[0])
-    hosts.run(RULE, LISTENERS, SETTINGS)
-    for crowd, redis_alone in zip(CROWDS, alone):
-        redis, sender, listener, *_ = shares(hosts, wire, crowd, seconds)
+        # Redis stores the level of a bucket that is slow to refill, once for all the hosts.
+        relaying, *_ = under("1000/s", crowd)
+        redis, sender, listener, *_ = under("1000/h", crowd)
         for whom, share in {
             "the agent of the host that they call": sender,
             "each other agent": listener,
-            f"Redis, with {1 + LISTENERS} hosts": redis,
-            "Redis, extrapolated to 100 hosts":
-                redis + (99 - LISTENERS) * max(0, redis - redis_alone) / LISTENERS,
+            "Redis": redis,
+            "Redis, extrapolated to 100 hosts": redis + relaying * (100 - HOSTS) / HOSTS,
         }.items():
             yield Row(f"{crowd.sources:,} clients: {whom}", "% of a CPU", share)

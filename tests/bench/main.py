@@ -16,6 +16,7 @@ import publish
 import sharing
 import siege
 import web
+from processes import busy_percent
 from results import text_table, to_json
 from session import CPUS, Session
 
@@ -61,6 +62,9 @@ def measure(name, quick):
 
 def main():
     arguments = parse_arguments()
+    busy = busy_percent()
+    if busy > 10:
+        print(f"Other work takes {busy}% of this machine, so the figures will be rough.")
     results = {name: measure(name, arguments.quick) for name in arguments.sections or SECTIONS}
     measured = {name: rows for name, rows in results.items() if rows}
     failed = [name for name in results if name not in measured]
@@ -69,7 +73,7 @@ def main():
     if arguments.json:
         arguments.json.write_text(to_json(measured))
     if arguments.publish:
-        publish.publish({name: each.__doc__ for name, each in SECTIONS.items()}, measured)
+        publish.publish({name: each.__doc__ for name, each in SECTIONS.items()}, measured, busy)
     if failed:
         sys.exit(f"These sections failed their checks: {', '.join(failed)}")
 

@@ -1,6 +1,7 @@
 """What the kernel says of running processes."""
 
 import pathlib
+import time
 
 PROC = pathlib.Path("/proc")
 
@@ -33,3 +34,15 @@ def kernel_threads(prefix):
         except (FileNotFoundError, ProcessLookupError):
             continue
     return found
+
+
+def busy_percent():
+    """How much of the machine other work takes while this sleeps."""
+    def ticks():
+        return [int(word) for word in (PROC / "stat").read_text().split()[1:9]]
+
+    before = ticks()
+    time.sleep(1)
+    spent = [now - then for now, then in zip(ticks(), before)]
+    idle = spent[3] + spent[4]
+    return round(100 - 100 * idle / sum(spent))

@@ -33,15 +33,15 @@ def table(headings, lines):
                      for cells in [headings, ["---"] * len(headings), *lines])
 
 
-def machine():
+def machine(busy):
     model = re.search(r"model name\s*: (.*)", pathlib.Path("/proc/cpuinfo").read_text())
     versions = subprocess.check_output(
         ["dpkg-query", "--show", "--showformat=${Package} ${source:Upstream-Version}\n",
          *PEER_PACKAGES], text=True).splitlines()
     linux = re.match(r"\d+\.\d+", os.uname().release)[0]
-    return table(["Measured on", "With"], [[
+    return table(["Measured on", "With", "CPU taken by other work"], [[
         f"{os.cpu_count()} CPUs, {model[1] if model else os.uname().machine}; Linux {linux}",
-        ", ".join(versions)]])
+        ", ".join(versions), f"{busy}%"]])
 
 
 def headline(rows):
@@ -75,14 +75,14 @@ def results(titles, sections):
           for name, rows in sections.items() if name != "siege")])
 
 
-def publish(titles, measured):
+def publish(titles, measured, busy):
     """Sections that were not measured this time keep the figures that they had."""
     known = (from_json(FIGURES.read_text()) if FIGURES.exists() else {}) | measured
     sections = {name: known[name] for name in titles if name in known}
     FIGURES.write_text(to_json(sections))
     CHART.write_text(chart.draw([(title, sections[name][row]) for title, name, row in PANELS]))
     parts = {
-        "machine": machine(),
+        "machine": machine(busy),
         "headline": headline(sections["siege"]),
         "defeats": table(["Section", "Work", OURS, "The best peer"], defeats(sections)),
         "results": results(titles, sections),

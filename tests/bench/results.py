@@ -53,7 +53,9 @@ HEADINGS = ["Work", OURS, "Beside", "Target", "Met"]
 
 
 def number(value):
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.{1 if abs(value) >= 3 else 2}f}"
+    if abs(value) >= 100 or value == int(value):
+        return f"{value:,.0f}"
+    return f"{value:.{1 if abs(value) >= 3 else 2}f}"
 
 
 def at_most(bound, text=""):

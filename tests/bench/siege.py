@@ -15,7 +15,7 @@ from session import CLIENT_CPU, SERVER_CPU, on_cpu
 from web import HAPROXY, LIMIT_REQ, UNLIMITED, rule
 
 CALM, BANNING = "no flood", f"{OURS} with ban-after"
-THROUGHPUT, LATENCY = "Honest requests", "Their p99 latency"
+THROUGHPUT, LATENCY, ANSWERED = "Honest requests", "Their p99 latency", "Flood answered"
 LIMIT = 100
 HONEST_CLIENTS = range(1, 201)
 SECONDS = 1
@@ -77,6 +77,7 @@ def trial(server, is_flooded):
                        for client in HONEST_CLIENTS]
         # This waits out what the last flood left in the application's queue.
         connections[0].request()
+        start, flood = time.monotonic(), wrk.Report()
         if is_flooded:
             flood = stack.enter_context(
                 wrk.running(server.net.client, server.net.url(), connections=64))
@@ -84,7 +85,7 @@ def trial(server, is_flooded):
         with urgently():
             figures = browse(connections)
     assert not is_flooded or flood.responses, "there was no flood"
-    return figures
+    return figures | {ANSWERED: flood.responses / (time.monotonic() - start)}
 
 
 def siege(session):
@@ -107,6 +108,6 @@ def siege(session):
     trials = {CALM: functools.partial(trial, servers[UNLIMITED], False)}
     trials |= {name: functools.partial(trial, server, True) for name, server in servers.items()}
     results = session.medians(trials, rounds=3)
-    for work, unit in ((THROUGHPUT, "/s"), (LATENCY, "ms")):
+    for work, unit in ((THROUGHPUT, "/s"), (LATENCY, "ms"), (ANSWERED, "/s")):
         yield Row.of(work, unit, {name: each[work] for name, each in results.items()},
-                     more_is_better=work == THROUGHPUT)
+                     more_is_better=work != LATENCY)
