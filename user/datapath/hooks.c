@@ -152,7 +152,7 @@ static const char *attach_xdp(const struct instance *instance, const struct devi
 }
 
 /* On veth, native XDP turns off segmentation offload and cuts bulk throughput fivefold. */
-static bool wants_xdp(const struct device *device, enum attach_mode mode)
+bool hooks_want_xdp(const struct device *device, enum attach_mode mode)
 {
     if (mode != MODE_AUTO)
         return mode == MODE_XDP;
@@ -162,7 +162,7 @@ static bool wants_xdp(const struct device *device, enum attach_mode mode)
 static int guard_ingress(const struct instance *instance, const struct pins *programs,
                          const struct device *device, enum attach_mode mode)
 {
-    if (wants_xdp(device, mode)) {
+    if (hooks_want_xdp(device, mode)) {
         const char *refusal = attach_xdp(instance, device, pins_find(programs, "xdp_gate"));
 
         if (!refusal)

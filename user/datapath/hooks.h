@@ -23,3 +23,5 @@ enum guard hooks_guard_of(const struct instance *instance, const struct device *
 
 /* Whether a change between XDP and TC was cut short, so that both are judging. */
 bool hooks_overlap(const struct instance *instance, const struct device *device);
+
+bool hooks_want_xdp(const struct device *device, enum attach_mode mode);

@@ -266,9 +266,9 @@ bool instance_is_attached(const struct instance *instance)
 
 bool instance_was_upgraded(const struct instance *instance)
 {
-    AUTO_CLOSE int pinned = pin_open(instance->directory, "programs/decide");
+    AUTO_CLOSE int pinned = pin_open(instance->directory, "programs/tc_gate");
 
-    return pinned >= 0 && program_id(pinned) != program_id(instance_program(instance, "decide"));
+    return pinned >= 0 && program_id(pinned) != program_id(instance_program(instance, "tc_gate"));
 }
 
 static int find_pin(const struct pins *pins, const char *kind, const char *name)

@@ -137,7 +137,7 @@ static int attach_first(struct instance *instance, struct edition *edition,
     if (!was_saved)
         arc4random_buf(&edition->secret, sizeof(edition->secret));
     if (!error)
-        error = load_programs(instance, &edition->ruleset->settings, &programs);
+        error = load_programs(instance, &edition->ruleset->settings, devices, &programs);
     if (!error)
         error = map_again(instance);
     if (error)
@@ -157,7 +157,7 @@ static int upgrade(struct instance *instance, struct edition *edition,
 
     edition->secret = live_secret(instance);
     if (!error)
-        error = load_programs(instance, &edition->ruleset->settings, &programs);
+        error = load_programs(instance, &edition->ruleset->settings, devices, &programs);
     return error ? error : put_in_force(instance, edition, &programs, devices);
 }
 
@@ -212,7 +212,11 @@ int instance_reload(struct instance *instance, struct ruleset *ruleset, const ch
         error = find_devices(&ruleset->settings, &live->ruleset->settings.interfaces, &devices);
     if (!error)
         error = read_current_programs(instance, &programs);
-    return error ? error : put_in_force(instance, &edition, &programs, &devices);
+    if (error)
+        return error;
+    return programs_suffice(&programs, &ruleset->settings, &devices)
+               ? put_in_force(instance, &edition, &programs, &devices)
+               : upgrade(instance, &edition, &devices);
 }
 
 static int commit_edition(struct instance *instance, const struct edition *edition)

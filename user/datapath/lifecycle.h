@@ -19,7 +19,7 @@ enum attach_flag {
 int instance_attach(struct instance *instance, struct ruleset *ruleset, const char *path,
                     unsigned flags);
 
-/* The same with the programs that are already loaded. */
+/* The same, but it loads programs only if the rules need one that is not loaded. */
 int instance_reload(struct instance *instance, struct ruleset *ruleset, const char *path);
 
 /*

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/utsname.h>
 
+#include "datapath/hooks.h"
 #include "datapath/kernel_message.h"
 #include "datapath/maps.h"
 #include "xdp429.skel.h"
@@ -124,12 +125,57 @@ static int pin_new_maps(struct bpf_object *object, const struct instance *instan
     return error ? report_errno(error, "cannot pin the maps") : 0;
 }
 
+/* An interface that has yet to appear may want it too. */
+static bool may_want_xdp(const struct settings *settings, const struct devices *devices)
+{
+    bool wants = settings->mode != MODE_TC && devices->count < settings->interfaces.count;
+
+    for (size_t i = 0; i < devices->count; i++)
+        wants |= hooks_want_xdp(&devices->items[i], settings->mode);
+    return wants;
+}
+
+/* Verifying them all takes most of a second. */
+static const char *const optional_programs[] = {"xdp_gate", "tc_after_xdp", "decide", "exchange"};
+
+static bool is_needed(const char *optional, const struct settings *settings,
+                      const struct devices *devices)
+{
+    if (!strcmp(optional, "decide"))
+        return settings->decisions.kind != ENDPOINT_OFF;
+    if (!strcmp(optional, "exchange"))
+        return settings->fleet.server.kind != ENDPOINT_OFF;
+    return may_want_xdp(settings, devices);
+}
+
+bool programs_suffice(const struct pins *programs, const struct settings *settings,
+                      const struct devices *devices)
+{
+    for (size_t i = 0; i < LENGTH_OF(optional_programs); i++) {
+        if (is_needed(optional_programs[i], settings, devices) &&
+            pins_find(programs, optional_programs[i]) < 0)
+            return false;
+    }
+    return true;
+}
+
+static void choose_programs(struct bpf_object *object, const struct settings *settings,
+                            const struct devices *devices)
+{
+    for (size_t i = 0; i < LENGTH_OF(optional_programs); i++)
+        bpf_program__set_autoload(bpf_object__find_program_by_name(object, optional_programs[i]),
+                                  is_needed(optional_programs[i], settings, devices));
+}
+
 static int keep_programs(struct bpf_object *object, struct pins *programs)
 {
     struct bpf_program *program;
 
     bpf_object__for_each_program(program, object)
     {
+        if (!bpf_program__autoload(program))
+            continue;
+
         int fd = fcntl(bpf_program__fd(program), F_DUPFD_CLOEXEC, 0);
         int error = pins_add(programs, bpf_program__name(program), fd < 0 ? -errno : fd);
 
@@ -139,7 +185,8 @@ static int keep_programs(struct bpf_object *object, struct pins *programs)
     return 0;
 }
 
-int load_programs(struct instance *instance, const struct settings *settings, struct pins *programs)
+int load_programs(struct instance *instance, const struct settings *settings,
+                  const struct devices *devices, struct pins *programs)
 {
     LIBBPF_OPTS(bpf_object_open_opts, options, .object_name = "xdp429");
     size_t size;
@@ -152,6 +199,8 @@ int load_programs(struct instance *instance, const struct settings *settings, st
     if (!object)
         return report_errno(errno, "cannot read the BPF code in this binary");
     size_maps(object, instance, settings);
+    if (!instance->is_private)
+        choose_programs(object, settings, devices);
 
     int error = reuse_maps(object, instance);
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "datapath/instance.h"
+#include "datapath/interfaces.h"
 #include "rules/model.h"
 
 /*
@@ -9,7 +10,11 @@
  * The programs themselves are left to the caller to attach and publish.
  */
 int load_programs(struct instance *instance, const struct settings *settings,
-                  struct pins *programs);
+                  const struct devices *devices, struct pins *programs);
+
+/* Only the programs that are needed get loaded, so a reload may find some missing. */
+bool programs_suffice(const struct pins *programs, const struct settings *settings,
+                      const struct devices *devices);
 
 /* Fails if `settings` ask for other sizes than an attached instance's tables have. */
 int check_table_sizes(const struct instance *instance, const struct settings *settings);
