@@ -26,11 +26,15 @@ static void print_flags_of(const struct command *command)
 
 static void print_flag(const struct flag_definition *flag)
 {
+    const char letter[] = {flag->letter, '\0'};
+
     print_entry("help", "--", flag->name, flag->help);
     if (flag->placeholder)
         print_entry("value", "--", flag->name, flag->placeholder);
-    if (flag->placeholder && flag->letter)
-        print_entry("value", "-", (char[]){flag->letter, '\0'}, flag->placeholder);
+    if (flag->placeholder && flag->letter) {
+        print_entry("value", "-", letter, flag->placeholder);
+        print_entry("letter", "--", flag->name, letter);
+    }
 }
 
 static void print_key(const struct key_definition *key)
@@ -49,7 +53,7 @@ void shell_print_tables(void)
     /* Where sections share a key, the rule's description comes last and stays. */
     static const enum section_kind order[] = {SECTION_GLOBAL, SECTION_PLAN, SECTION_RULE};
 
-    puts("typeset -gA _xdp429_{summary,operands,flags,help,value,keywords}");
+    puts("typeset -gA _xdp429_{summary,operands,flags,help,value,letter,keywords}");
     for (const struct command *command = commands; command->name; command++) {
         print_entry("summary", "", command->name, command->summary);
         print_entry("operands", "", command->name, command->operands);

@@ -63,7 +63,7 @@ def with_files(text, folder):
 
 
 def test_every_kind_of_example_has_a_test():
-    tested = {"ini", "sh", "console", "json", "http", "nginx", "caddyfile", "cfg", "python", "js"}
+    tested = set("caddyfile cfg console http ini js json nginx python sh yaml".split())
     plain = {"", "text"}
     assert [str(example) for example in examples() if example.language not in tested | plain] == []
 
@@ -156,6 +156,12 @@ def test_nginx_accepts_it(example, net, folder):
 def test_caddy_accepts_it(example, net, folder):
     (folder / "Caddyfile").write_text(from_checkout(example.text))
     assert json.loads(net.server.run("caddy", "adapt", cwd=folder).stdout)["apps"]["http"]
+
+
+@each("yaml")
+def test_prometheus_accepts_it(example, folder):
+    (folder / "prometheus.yml").write_text(from_checkout(example.text))
+    subprocess.run(["promtool", "check", "config", folder / "prometheus.yml"], check=True)
 
 
 @pytest.mark.parametrize("language, interpreter, ending", [

@@ -22,6 +22,9 @@ def deb(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def unpacked(deb, tmp_path_factory):
+    """The package's files. Every Limiter then runs its program."""
     folder = tmp_path_factory.mktemp("unpacked")
     subprocess.run(["dpkg-deb", "--extract", deb, folder], check=True)
-    return folder
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("lab.limiter.BINARY", folder / "usr/sbin/xdp429")
+        yield folder

@@ -75,6 +75,7 @@ def shell(request, unpacked, tmp_path_factory):
     ("set w", "set web"),
     ("set web w", "set web w"),
     ("set --instance absent w", "set --instance absent w"),
+    ("top -n 5 w", "top -n 5 web"),
     ("join p", "join paid"),
     ("plan gold --rule w", "plan gold --rule web"),
     ("plan gold --shared y", "plan gold --shared yes"),

@@ -7,7 +7,6 @@ import subprocess
 
 import pytest
 
-import lab.limiter
 from lab.limiter import ROOT, Limiter
 from lab.network import Network
 from lab.nginx import Nginx
@@ -55,7 +54,6 @@ def test_the_versions_agree(deb, unpacked):
 
 def test_the_packaged_program_limits(unpacked, tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("t")
-    monkeypatch.setattr(lab.limiter, "BINARY", unpacked / "usr/sbin/xdp429")
     monkeypatch.chdir(folder)
     with (contextlib.closing(Network()) as net,
           contextlib.closing(Limiter(net.server, folder / "limiter")) as limiter):
@@ -79,7 +77,7 @@ def flags(unpacked):
     overview = output(program, "--help").partition("Commands:")[2]
     return {command: set(re.findall(r"^  (?:-\w, )?(--[\w-]+)", output(program, command, "--help"),
                                     re.M))
-            for command in re.findall(r"^  (\w+)", overview, re.M)}
+            for command in re.findall(r"^  ([\w-]+)", overview, re.M)}
 
 
 def test_the_man_pages_have_every_command_flag_and_key(unpacked, flags):
