@@ -113,9 +113,7 @@ STAGE int make_bucket(struct workspace *work, struct claim *claim, bool charging
 
     if (spent)
         fresh->meter = *spent;
-    else if (!charging)
-        return false;
-    else if (forgeable && !quota->shared && !earns_bucket(work, cpu, claim, slot))
+    else if (!charging || (forgeable && !quota->shared && !earns_bucket(work, cpu, claim, slot)))
         return false;
     fresh->born = work->now.now_ns / NS_PER_SECOND;
     cpu->tallies[TALLY_BUCKET_INSERTED]++;

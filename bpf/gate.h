@@ -124,5 +124,12 @@ INLINE enum outlook first_look(struct workspace *work, const struct control *con
             return OUTLOOK_PASS;
     }
     hash_packet(packet, &control->seed);
-    return dropped_by_cache(work, control) ? OUTLOOK_DROP : OUTLOOK_JUDGE;
+    if (dropped_by_cache(work, control))
+        return OUTLOOK_DROP;
+    const struct service *service = service_at(config, packet->service);
+
+    /* The packet and connection stages come first, and the later ones are not the gate's. */
+    return service->stage_start[STAGE_OPEN] || service->flags & SERVICE_BANS || config->has_lists
+               ? OUTLOOK_JUDGE
+               : OUTLOOK_PASS;
 }

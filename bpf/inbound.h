@@ -138,8 +138,7 @@ INLINE int act_on_reading(struct __sk_buff *skb, struct workspace *work, struct 
     enum refusal refusal =
         progress->halt == HALT_REFUSED ? settle_refusal(work, flow) : REFUSAL_WITHHOLD;
 
-    if (progress->window_open)
-        close_window(work, flow, flow->hold ? flow->held_seq : progress->window_seq);
+    close_window(work, flow, flow->hold ? flow->held_seq : progress->window_seq);
     unlock_flow(flow);
     switch (progress->halt) {
     case HALT_NONE:

@@ -72,9 +72,11 @@ STAGE int screen_request(struct workspace *work, const struct forwarding *forwar
 INLINE bool admits_request(struct workspace *work, const struct config *config,
                            const struct forwarding *forwarding, enum standing standing)
 {
-    int screening = screen_request(work, forwarding, standing);
+    const struct service *service = service_at(config, work->question.service);
+    int screening = config->has_lists || service->flags & SERVICE_BANS
+                        ? screen_request(work, forwarding, standing)
+                        : SCREENING_JUDGE;
 
-    if (screening != SCREENING_JUDGE)
-        return screening == SCREENING_EXEMPT;
-    return judge(work, service_at(config, work->question.service), STAGE_REQUEST);
+    return screening == SCREENING_JUDGE ? judge(work, service, STAGE_REQUEST)
+                                        : screening == SCREENING_EXEMPT;
 }

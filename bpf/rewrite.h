@@ -95,8 +95,8 @@ INLINE u32 tcp_header_size(const struct workspace *work)
            (work->options.timestamps && !(flags & TCP_RST) ? TIMESTAMPS_SIZE : 0);
 }
 
-/* Returns the header's sum, which leaves out the checksum. The packet has room for the options. */
-INLINE u64 write_tcp(const struct workspace *work, wire_word *words, const void *end)
+/* Returns the header's sum, which leaves out the checksum. */
+INLINE u64 write_tcp(const struct workspace *work, wire_word *words)
 {
     const struct segment *segment = &work->segment;
     const struct endpoints *ends = &work->packet.ends;
@@ -109,7 +109,7 @@ INLINE u64 write_tcp(const struct workspace *work, wire_word *words, const void 
     words[2] = bpf_htonl(segment->ack);
     words[3] = bpf_htonl(size / 4 << 28 | segment->flags << 16 | segment->window);
     words[4] = 0;
-    if (size == sizeof(struct tcp_header) + TIMESTAMPS_SIZE && (const void *)(words + 8) <= end) {
+    if (size == sizeof(struct tcp_header) + TIMESTAMPS_SIZE) {
         /* An answer carries the server's last time that the client saw, which is never too new. */
         u32 turned = segment->faces_client != options->face_client ? 4 : 0;
 
@@ -118,24 +118,24 @@ INLINE u64 write_tcp(const struct workspace *work, wire_word *words, const void 
         words[7] = bpf_htonl(option_word(options, options->timestamps + 5 - turned));
         return sum_words(words, 8);
     }
-    if (!(segment->flags & TCP_SYN) || (const void *)(words + 6) > end)
+    if (!(segment->flags & TCP_SYN))
         return sum_words(words, 4);
     words[5] = bpf_htonl(MSS_OPENING | SAFE_MSS);
     return sum_words(words, 6);
 }
 
-INLINE void swap_macs(u16 *macs)
+INLINE int swap_macs(struct __sk_buff *skb)
 {
-#pragma unroll
-    for (int i = 0; i < ETH_ALEN / 2; i++) {
-        u16 destination = macs[i];
+    const u16 *macs = (void *)(long)skb->data;
 
-        macs[i] = macs[i + ETH_ALEN / 2];
-        macs[i + ETH_ALEN / 2] = destination;
-    }
+    if ((const void *)(macs + ETH_ALEN) > (void *)(long)skb->data_end)
+        return -1;
+    u16 swapped[] = {macs[3], macs[4], macs[5], macs[0], macs[1], macs[2]};
+
+    return bpf_skb_store_bytes(skb, 0, swapped, sizeof(swapped), 0);
 }
 
-/* Gives the packet a plain IP header's room, and `tcp_size` bytes after it, all writable. */
+/* Gives the packet a plain IP header's room, and `tcp_size` bytes after it. */
 INLINE int resize_for_segment(struct __sk_buff *skb, struct packet *packet, u32 tcp_size)
 {
     u32 transport = packet->network + ip_header_size(packet);
@@ -174,27 +174,25 @@ STAGE int write_segment(struct __sk_buff *skb, struct workspace *work)
         segment->faces_client ? &packet->ends.server : &packet->ends.client;
     const struct address *destination =
         segment->faces_client ? &packet->ends.client : &packet->ends.server;
-    void *data = (void *)(long)skb->data;
-    void *end = (void *)(long)skb->data_end;
-    void *ip = data + within(packet->network, 32);
-    struct tcp_header *tcp = data + within(packet->transport, 128);
+    /* A direct write anywhere would make the kernel unclone every packet before we even start. */
+    struct tcp_header *tcp = (void *)(work->headers + sizeof(struct ipv6hdr));
+    void *ip = (void *)tcp - ip_header_size(packet);
     u64 pseudo_sum = bpf_htons(IPPROTO_TCP + tcp_size);
 
-    /* Or clang 14 computes them again from `data`, and the verifier loses their bounds. */
-    __asm__ volatile("" : "+r"(ip), "+r"(tcp));
-    /* The shortest segment is as long as an IPv6 header. */
-    if (ip + sizeof(struct ipv6hdr) > end || (void *)(tcp + 1) > end || data + ETH_HLEN > end)
-        return -1;
-    pseudo_sum += packet->ipv6 ? write_ipv6(ip, source, destination, tcp_size)
-                               : write_ipv4(ip, source, destination, tcp_size);
-    u64 sum =
-        write_tcp(work, (wire_word *)tcp, end) + (segment->payload_size ? work->reply_sum : 0);
+    pseudo_sum +=
+        packet->ipv6
+            ? write_ipv6((void *)tcp - sizeof(struct ipv6hdr), source, destination, tcp_size)
+            : write_ipv4((void *)tcp - sizeof(struct iphdr), source, destination, tcp_size);
+    u64 sum = write_tcp(work, (wire_word *)tcp) + (segment->payload_size ? work->reply_sum : 0);
+    bool turns = packet->network && segment->faces_client != packet->faces_client;
 
-    if (packet->network && segment->faces_client != packet->faces_client)
-        swap_macs(data);
     packet->faces_client = segment->faces_client;
-    /* If the NIC is to finish the checksum, this stays. If not, the call makes it the whole one. */
+    /* If the NIC is to finish the checksum, this stays. If not, the last call makes it whole. */
     tcp->checksum = fold(pseudo_sum);
+    if (bpf_skb_store_bytes(skb, packet->network, ip,
+                            size_within(ip_header_size(packet) + tcp_header_size(work), 128), 0) ||
+        (turns && swap_macs(skb)))
+        return -1;
     return bpf_l4_csum_replace(skb, checksum_offset(packet), 0, fold(2 * pseudo_sum + sum), 0);
 }
 

@@ -72,10 +72,8 @@ INLINE int pass_shifted(struct __sk_buff *skb, struct workspace *work, const str
 }
 
 /* Takes the packet, which is one whole refused request, out of the stream. */
-STAGE int begin_splice(struct workspace *work, struct flow *flow)
+INLINE void begin_splice(struct workspace *work, struct flow *flow)
 {
-    if (!work || !flow)
-        return 0;
     struct splice *splice = &flow->splice;
 
     splice->quota = work->ruling.quota;
@@ -91,7 +89,6 @@ STAGE int begin_splice(struct workspace *work, struct flow *flow)
     splice->injected += splice->last_injected;
     flow->client_end = flow->acked_seq;
     flow->identity.spliced = true;
-    return 0;
 }
 
 /* Sends the rendered reply. With `ack_is_news`, the server still gets the packet's ACK. */

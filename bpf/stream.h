@@ -40,16 +40,15 @@ INLINE bool responses_are_over(const struct flow *flow)
 }
 
 /* Ends the window where the reader is, with a span that ends at `cut` if that lies inside. */
-STAGE int close_window(struct workspace *work, struct flow *flow, u32 cut)
+INLINE void close_window(struct workspace *work, struct flow *flow, u32 cut)
 {
-    if (!work || !flow || !work->progress.window_open)
-        return 0;
     u32 start = work->progress.window_seq;
 
+    if (!work->progress.window_open)
+        return;
     work->progress.window_open = false;
     add_span(work, flow, start, cut);
     add_span(work, flow, cut, start + work->window.at);
-    return 0;
 }
 
 INLINE void note_admitted(struct flow *flow)
