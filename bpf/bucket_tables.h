@@ -57,7 +57,7 @@ INLINE u16 *first_sighting_of(const struct claim *claim)
 {
     struct sightings *all = the_sightings();
 
-    return all ? &all->first_sightings[claim->key >> (64 - FIRST_SIGHTING_BITS)] : NULL;
+    return all ? &TESTED(all)->first_sightings[claim->key >> (64 - FIRST_SIGHTING_BITS)] : NULL;
 }
 
 /* Whether a source that may be forged is to have a bucket yet. */

@@ -36,7 +36,7 @@ INLINE struct allowance *allowance_of(const struct packet *packet, const struct 
     u64 hash = packet->ipv6 ? hash_mix(packet->ends.client.high ^ control->seed.high)
                             : packet->client_hash;
 
-    return all ? &all->allowances[hash >> (64 - ALLOWANCE_BITS)] : NULL;
+    return all ? &TESTED(all)->allowances[hash >> (64 - ALLOWANCE_BITS)] : NULL;
 }
 
 /* Starts, in the workspace, the record of a connection that the ruling refused. */

@@ -15,7 +15,7 @@ INLINE struct sighting *sighting_slot(const struct packet *packet)
 {
     struct sightings *all = the_sightings();
 
-    return all ? &all->connections[packet->key >> (64 - SIGHTING_BITS)] : NULL;
+    return all ? &TESTED(all)->connections[packet->key >> (64 - SIGHTING_BITS)] : NULL;
 }
 
 INLINE u32 sighting_tag(const struct packet *packet)

@@ -6,6 +6,13 @@
 /* Clang 14 builds a compound literal on the stack first, and 512 bytes serve eight calls. */
 #define ZERO(record) __builtin_memset(&(record), 0, sizeof(record))
 
+/* Keeps clang 16 from computing an offset from `pointer` before its test for NULL. */
+#define TESTED(pointer)                       \
+    ({                                        \
+        __asm__ volatile("" : "+r"(pointer)); \
+        pointer;                              \
+    })
+
 /* Array lookups are inlined by the kernel, and those with these keys never fail. */
 
 INLINE struct control *the_control(void)
@@ -119,7 +126,7 @@ INLINE bool is_ephemeral(const struct config *config, u16 port)
 INLINE void mark_port(const struct packet *packet, enum port_state state)
 {
     struct control *control = the_control();
-    u8 *port = control ? &control->ports[packet->ends.server_port] : NULL;
+    u8 *port = control ? &TESTED(control)->ports[packet->ends.server_port] : NULL;
 
     /* A bit that is lost to a race is set again by the next connection. */
     if (port && !(*port & state))

@@ -17,10 +17,10 @@ typedef __s64 s64;
 /*
  * A stage of the datapath. In BPF it is a global function, which the verifier checks once and on
  * its own: it takes scalars and pointers to structs, must test each pointer for NULL, and returns
- * a scalar.
+ * a scalar. It is weak so that the compiler, like the verifier, assumes nothing of it in callers.
  */
 #ifdef __bpf__
-#define STAGE __attribute__((noinline))
+#define STAGE __attribute__((noinline, weak))
 #else
 #define STAGE static inline __attribute__((unused))
 #endif
