@@ -2,6 +2,7 @@
 #include <arpa/inet.h>
 
 #include "../reader/checks.h"
+#include "rules/in6.h"
 #include "rules/patterns.h"
 #include "rules/report.h"
 
@@ -243,12 +244,12 @@ static void check_clients(const char *headers, const char *const *expected)
     const struct entry *entry = read_head(headers)->entries;
 
     for (; *expected; expected++, entry++) {
-        u64 raw[2] = {htobe64(entry->forwarded.high), htobe64(entry->forwarded.low)};
+        struct in6_addr raw = address_to_in6(&entry->forwarded);
         char text[INET6_ADDRSTRLEN] = "-";
 
         assert_int_equal(entry->event, HTTP_FORWARDED);
         if (entry->detail)
-            inet_ntop(AF_INET6, raw, text, sizeof(text));
+            inet_ntop(AF_INET6, &raw, text, sizeof(text));
         assert_string_equal(text, *expected);
     }
     assert_int_equal(entry->event, HTTP_REQUEST);

@@ -1,9 +1,9 @@
 #include "agent/callers.h"
 
-#include <endian.h>
 #include <string.h>
 
 #include "datapath/rtnetlink.h"
+#include "rules/in6.h"
 
 struct path {
     bool own;
@@ -45,12 +45,12 @@ static int find_route(const struct address *caller, struct path *path)
 {
     bool ipv4 = address_is_ipv4(caller);
     struct rtmsg route = {.rtm_family = ipv4 ? AF_INET : AF_INET6, .rtm_dst_len = ipv4 ? 32 : 128};
-    u64 words[2] = {htobe64(caller->high), htobe64(caller->low)};
+    struct in6_addr bytes = address_to_in6(caller);
     size_t size = route.rtm_dst_len / 8;
     struct rtnetlink_request request;
 
     rtnetlink_begin(&request, RTM_GETROUTE, 0, &route, sizeof(route));
-    mnl_attr_put(&request.header, RTA_DST, size, (char *)words + sizeof(words) - size);
+    mnl_attr_put(&request.header, RTA_DST, size, bytes.s6_addr + sizeof(bytes) - size);
     return rtnetlink_ask(&request, read_route, path);
 }
 

@@ -4,12 +4,12 @@
 #include "agent/loop.h"
 #include "agent/question.h"
 #include "agent/replies.h"
-#include "agent/sockets.h"
 #include "agent/worker.h"
 #include "connections.h"
 #include "datapath/clock.h"
 #include "datapath/decide.h"
 #include "datapath/lists.h"
+#include "rules/in6.h"
 #include "rules/ruleset.h"
 
 #define CONNECTIONS_MAX 4096
@@ -276,15 +276,14 @@ static enum MHD_Result route(const struct http_call *call)
 static enum MHD_Result admit(void *argument, const struct sockaddr *peer, socklen_t size)
 {
     const struct instance *instance = decider.post->instance;
-    union socket_address copy = {0};
     struct standing standing;
     struct address caller;
 
     (void)argument;
+    (void)size;
     if (peer->sa_family == AF_UNIX)
         return MHD_YES;
-    memcpy(&copy, peer, smaller(size, sizeof(copy)));
-    caller = socket_address_host(&copy);
+    caller = address_of_socket(peer);
     if (caller_is_local(&caller) ||
         (!instance_look_up(instance, &caller, &standing) && standing.trusted_proxy))
         return MHD_YES;

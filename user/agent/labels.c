@@ -1,18 +1,12 @@
 #include "agent/labels.h"
 
+#include "rules/ruleset.h"
+
 struct short_text label_client(const struct live_quota *quota, const struct address *client)
 {
-    struct prefix prefix = {*client, ADDRESS_BITS};
-    struct short_text label = {"global"};
+    struct prefix prefix = rule_client_prefix(quota->rule, client);
 
-    if (quota->quota.shared && !client->high && !client->low) {
-        if (quota->plan)
-            snprintf(label.text, sizeof(label.text), "plan:%s", quota->plan->name);
-        return label;
-    }
-    if (address_is_ipv4(client))
-        prefix.length = IPV4_OFFSET_BITS + quota->rule->ipv4_prefix;
-    else if (!address_is_digest(client))
-        prefix.length = quota->rule->ipv6_prefix;
-    return format_client(&prefix);
+    if (!quota->quota.shared || client->high || client->low)
+        return format_client(&prefix);
+    return quota->plan ? short_format("plan:%s", quota->plan->name) : short_format("global");
 }

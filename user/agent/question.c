@@ -17,17 +17,6 @@ struct forwarded {
     struct decision *decision;
 };
 
-static bool scan_address(const char *text, struct address *address)
-{
-    struct prefix prefix;
-
-    if (!scan_client(text, &prefix) || prefix.length != ADDRESS_BITS ||
-        address_is_digest(&prefix.address))
-        return false;
-    *address = prefix.address;
-    return true;
-}
-
 /* Returns where the digits end, or NULL if there are none or too many. */
 static const char *scan_digits(const char *text, u64 *number)
 {

@@ -14,6 +14,7 @@
 #include "agent/tunnel.h"
 #include "datapath/clock.h"
 #include "datapath/responder.h"
+#include "rules/in6.h"
 
 #define REQUEST_WAIT_NS (10 * NS_PER_SECOND)
 #define LINGER_IDLE_NS (5 * NS_PER_SECOND)
@@ -184,7 +185,7 @@ static int identify(int fd, const union socket_address *peer, struct endpoints *
 
     if (getsockname(fd, &dialled.any, &size))
         return -errno;
-    *ends = (struct endpoints){socket_address_host(peer), socket_address_host(&dialled),
+    *ends = (struct endpoints){address_of_socket(&peer->any), address_of_socket(&dialled.any),
                                socket_address_port(peer), socket_address_port(&dialled)};
     return 0;
 }

@@ -1,23 +1,13 @@
 #include "agent/sockets.h"
 
-#include <endian.h>
 #include <libgen.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "rules/in6.h"
 #include "rules/report.h"
 #include "rules/values.h"
-
-struct address socket_address_host(const union socket_address *address)
-{
-    u64 words[2];
-
-    if (address->any.sa_family == AF_INET)
-        return address_from_ipv4(ntohl(address->ipv4.sin_addr.s_addr));
-    memcpy(words, &address->ipv6.sin6_addr, sizeof(words));
-    return (struct address){be64toh(words[0]), be64toh(words[1])};
-}
 
 u16 socket_address_port(const union socket_address *address)
 {
@@ -32,8 +22,6 @@ int socket_set(int fd, int level, int option, int value)
 
 static socklen_t address_of(const struct endpoint *endpoint, union socket_address *address)
 {
-    u64 words[2] = {htobe64(endpoint->address.high), htobe64(endpoint->address.low)};
-
     memset(address, 0, sizeof(*address));
     if (endpoint->kind == ENDPOINT_OFF)
         return 0;
@@ -50,13 +38,13 @@ static socklen_t address_of(const struct endpoint *endpoint, union socket_addres
     }
     address->ipv6.sin6_family = AF_INET6;
     address->ipv6.sin6_port = htons(endpoint->port);
-    memcpy(&address->ipv6.sin6_addr, words, sizeof(words));
+    address->ipv6.sin6_addr = address_to_in6(&endpoint->address);
     return sizeof(address->ipv6);
 }
 
 static int bind_ip(int fd, const struct listening *listening)
 {
-    struct address host = socket_address_host(&listening->address);
+    struct address host = address_of_socket(&listening->address.any);
 
     if (!socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1) &&
         !bind(fd, &listening->address.any, listening->size))

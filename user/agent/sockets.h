@@ -14,7 +14,6 @@ union socket_address {
 };
 
 /* For either IP family. */
-struct address socket_address_host(const union socket_address *address);
 u16 socket_address_port(const union socket_address *address);
 
 /* 0 or a negative errno, unreported. */

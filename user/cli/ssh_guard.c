@@ -54,13 +54,8 @@ static char *find_variable(void)
 
 static bool scan_host(char *text, struct address *address)
 {
-    struct prefix host;
-
     text[strcspn(text, "%")] = '\0';
-    if (!scan_client(text, &host))
-        return false;
-    *address = host.address;
-    return true;
+    return scan_address(text, address);
 }
 
 /* The variable reads "CLIENT PORT SERVER PORT". */

@@ -1,6 +1,5 @@
 #include "datapath/abort.h"
 
-#include <endian.h>
 #include <linux/if_ether.h>
 #include <linux/if_packet.h>
 #include <netinet/ip.h>
@@ -10,6 +9,7 @@
 
 #include "connections.h"
 #include "datapath/maps.h"
+#include "rules/in6.h"
 
 #define LOOPBACK_IFINDEX 1
 #define ROUNDS 50
@@ -68,8 +68,7 @@ static void put_ipv6(struct frame *frame, const struct endpoints *ends)
         .ip6_un1_nxt = IPPROTO_TCP,
         .ip6_un1_hlim = IPDEFTTL,
     };
-    u64 addresses[] = {htobe64(ends->client.high), htobe64(ends->client.low),
-                       htobe64(ends->server.high), htobe64(ends->server.low)};
+    struct in6_addr addresses[] = {address_to_in6(&ends->client), address_to_in6(&ends->server)};
 
     put(frame, &header, sizeof(header));
     put(frame, addresses, sizeof(addresses));

@@ -1,31 +1,21 @@
 #include "datapath/file_lists.h"
 
-#include <endian.h>
 #include <ifaddrs.h>
-#include <netinet/in.h>
 
 #include "datapath/change.h"
 #include "datapath/lists.h"
 #include "datapath/live.h"
+#include "rules/in6.h"
 #include "rules/values.h"
 
 #define SKIPPED_SHOWN 5
 
 static void add_own_address(struct entries *own, const struct sockaddr *address)
 {
-    struct prefix client = {.length = ADDRESS_BITS};
-    u64 halves[2];
-
-    if (address->sa_family == AF_INET) {
-        client.address =
-            address_from_ipv4(ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr));
-    } else if (address->sa_family == AF_INET6) {
-        memcpy(halves, &((const struct sockaddr_in6 *)address)->sin6_addr, sizeof(halves));
-        client.address = (struct address){be64toh(halves[0]), be64toh(halves[1])};
-    } else {
+    if (address->sa_family != AF_INET && address->sa_family != AF_INET6)
         return;
-    }
-    entries_add(own, entry_of(&client, 0, FOREVER));
+    entries_add(own,
+                entry_of(&(struct prefix){address_of_socket(address), ADDRESS_BITS}, 0, FOREVER));
 }
 
 static int read_own_addresses(struct entries *own)

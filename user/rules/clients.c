@@ -2,7 +2,8 @@
 #include "rules/values.h"
 
 #include <arpa/inet.h>
-#include <endian.h>
+
+#include "rules/in6.h"
 
 #define HEX_DIGITS "0123456789abcdefABCDEF"
 #define DIGEST_DIGITS 16
@@ -16,10 +17,10 @@ static bool scan_digest(const char *digits, struct prefix *client)
 }
 
 /* Returns how many bits the address has as written, or 0 if it is none. */
-static u32 scan_address(char *text, struct address *address)
+static u32 scan_either_family(char *text, struct address *address)
 {
     size_t length = strlen(text);
-    u64 halves[2];
+    struct in6_addr ipv6;
     u32 ipv4;
 
     if (inet_pton(AF_INET, text, &ipv4) == 1) {
@@ -30,9 +31,9 @@ static u32 scan_address(char *text, struct address *address)
         text[length - 1] = '\0';
         text++;
     }
-    if (inet_pton(AF_INET6, text, halves) != 1)
+    if (inet_pton(AF_INET6, text, &ipv6) != 1)
         return 0;
-    *address = (struct address){be64toh(halves[0]), be64toh(halves[1])};
+    *address = address_from_in6(&ipv6);
     return ADDRESS_BITS;
 }
 
@@ -67,7 +68,7 @@ bool scan_client(const char *text, struct prefix *client)
     memcpy(written, text, size);
     written[size] = '\0';
 
-    u32 width = scan_address(written, &address);
+    u32 width = scan_either_family(written, &address);
     u32 length = width;
 
     if (!width || (text[size] && !scan_length(text + size + 1, width, &length)))
@@ -78,6 +79,16 @@ bool scan_client(const char *text, struct prefix *client)
 
     *client = (struct prefix){address_and(&address, &mask), length};
     return true;
+}
+
+bool scan_address(const char *text, struct address *address)
+{
+    struct prefix client;
+
+    if (!scan_client(text, &client))
+        return false;
+    *address = client.address;
+    return client.length == ADDRESS_BITS && !address_is_digest(address);
 }
 
 int parse_client(const char *text, struct prefix *client)
@@ -103,22 +114,21 @@ bool resembles_address(const char *text)
 
 struct short_text format_address(const struct address *address)
 {
-    u64 halves[2] = {htobe64(address->high), htobe64(address->low)};
-    u32 ipv4 = htonl((u32)address->low);
+    struct in6_addr bytes = address_to_in6(address);
     struct short_text result;
 
     if (address_is_digest(address))
         return short_format(DIGEST_MARK "%016llx", address->low);
     if (address_is_ipv4(address))
-        inet_ntop(AF_INET, &ipv4, result.text, sizeof(result.text));
+        inet_ntop(AF_INET, &bytes.s6_addr32[3], result.text, sizeof(result.text));
     else
-        inet_ntop(AF_INET6, halves, result.text, sizeof(result.text));
+        inet_ntop(AF_INET6, &bytes, result.text, sizeof(result.text));
     return result;
 }
 
 struct short_text format_client(const struct prefix *client)
 {
-    u64 halves[2] = {htobe64(client->address.high), htobe64(client->address.low)};
+    struct in6_addr bytes = address_to_in6(&client->address);
     char network[INET6_ADDRSTRLEN];
 
     if (client->length == ADDRESS_BITS)
@@ -126,6 +136,6 @@ struct short_text format_client(const struct prefix *client)
     if (address_is_ipv4(&client->address))
         return short_format("%s/%u", format_address(&client->address).text,
                             client->length - IPV4_OFFSET_BITS);
-    inet_ntop(AF_INET6, halves, network, sizeof(network));
+    inet_ntop(AF_INET6, &bytes, network, sizeof(network));
     return short_format("%s/%u", network, client->length);
 }

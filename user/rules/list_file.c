@@ -13,23 +13,12 @@ static wide to_wide(const struct address *address)
     return (wide)address->high << 64 | address->low;
 }
 
-static bool scan_single_address(const char *text, struct address *address)
-{
-    struct prefix client;
-
-    if (!scan_client(text, &client))
-        return false;
-    *address = client.address;
-    return client.length == ADDRESS_BITS && !address_is_digest(address);
-}
-
 static bool scan_range(const char *text, struct address *first, struct address *last)
 {
     const char *dash = strchr(text, '-');
 
-    return dash &&
-           scan_single_address(short_format("%.*s", (int)(dash - text), text).text, first) &&
-           scan_single_address(dash + 1, last) && address_is_ipv4(first) == address_is_ipv4(last) &&
+    return dash && scan_address(short_format("%.*s", (int)(dash - text), text).text, first) &&
+           scan_address(dash + 1, last) && address_is_ipv4(first) == address_is_ipv4(last) &&
            !address_less(last, first);
 }
 
@@ -103,7 +92,7 @@ static bool scan_spread_network(char *const columns[3], struct prefix *network)
 {
     struct address last;
 
-    if (!columns[1] || !scan_single_address(columns[1], &last))
+    if (!columns[1] || !scan_address(columns[1], &last))
         return false;
     if (!strncmp(columns[1], "255.", 4))
         return scan_client(short_format("%s/%s", columns[0], columns[1]).text, network);

@@ -181,7 +181,6 @@ static bool scan_listen_address(const char *text, struct endpoint *endpoint)
     const char *port = colon ? colon + 1 : text;
     struct short_text host = short_format("%.*s", colon ? (int)(colon - text) : 0, text);
     const char *address = host.text;
-    struct prefix local;
 
     if (!colon || same_keyword(address, "localhost"))
         address = "127.0.0.1";
@@ -189,10 +188,7 @@ static bool scan_listen_address(const char *text, struct endpoint *endpoint)
         address = "0.0.0.0";
     if (strchr(address, '/') || (strchr(address, ':') && *address != '['))
         return false;
-    if (!scan_client(address, &local) || address_is_digest(&local.address))
-        return false;
-    endpoint->address = local.address;
-    return scan_port(&port, &endpoint->port) && !*port;
+    return scan_address(address, &endpoint->address) && scan_port(&port, &endpoint->port) && !*port;
 }
 
 static int endpoint_add(const struct field *field, const char *item)

@@ -20,6 +20,9 @@ struct short_text short_format(const char *format, ...) PRINTF_LIKE(1);
 bool scan_client(const char *text, struct prefix *client);
 int parse_client(const char *text, struct prefix *client);
 
+/* One IP address: no prefix and no digest. It reports nothing. */
+bool scan_address(const char *text, struct address *address);
+
 /* Whether text that is no client was surely meant as an address, and so is no secret. */
 bool resembles_address(const char *text);
 
