@@ -1,15 +1,12 @@
 #include "agent/callers.h"
 
-#include <string.h>
-
+#include "datapath/device.h"
 #include "datapath/rtnetlink.h"
 #include "rules/in6.h"
 
 struct path {
     bool own;
     u32 ifindex; /* 0 unless the caller is a direct neighbour */
-    bool is_bridge;
-    bool leads_outside;
 };
 
 static int read_route(const struct nlmsghdr *message, void *argument)
@@ -22,22 +19,6 @@ static int read_route(const struct nlmsghdr *message, void *argument)
     if (device && !rtnetlink_find(message, sizeof(*route), RTA_GATEWAY) &&
         !rtnetlink_find(message, sizeof(*route), RTA_VIA))
         path->ifindex = mnl_attr_get_u32(device);
-    return MNL_CB_OK;
-}
-
-static int read_link(const struct nlmsghdr *message, void *argument)
-{
-    const struct ifinfomsg *link = mnl_nlmsg_get_payload(message);
-    const struct nlattr *master = rtnetlink_find(message, sizeof(*link), IFLA_MASTER);
-    const struct nlattr *info = rtnetlink_find(message, sizeof(*link), IFLA_LINKINFO);
-    const struct nlattr *named = rtnetlink_find_nested(info, IFLA_INFO_KIND);
-    const char *kind = named ? mnl_attr_get_str(named) : "";
-    struct path *path = argument;
-
-    if ((u32)link->ifi_index == path->ifindex)
-        path->is_bridge = !strcmp(kind, "bridge");
-    if (master && mnl_attr_get_u32(master) == path->ifindex)
-        path->leads_outside |= strcmp(kind, "veth") != 0 && strcmp(kind, "tun") != 0;
     return MNL_CB_OK;
 }
 
@@ -63,14 +44,11 @@ static bool is_loopback(const struct address *caller)
 
 bool caller_is_local(const struct address *caller)
 {
-    struct rtnetlink_request request;
     struct path path = {0};
 
     if (is_loopback(caller))
         return true;
     if (find_route(caller, &path) || path.own || !path.ifindex)
         return path.own;
-    rtnetlink_begin(&request, RTM_GETLINK, NLM_F_DUMP, &(struct ifinfomsg){0},
-                    sizeof(struct ifinfomsg));
-    return !rtnetlink_ask(&request, read_link, &path) && path.is_bridge && !path.leads_outside;
+    return device_is_inner_bridge(path.ifindex);
 }

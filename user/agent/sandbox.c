@@ -11,17 +11,16 @@
 
 #include "agent/queue.h"
 #include "agent/sockets.h"
+#include "datapath/device.h"
 #include "datapath/responder.h"
 #include "datapath/rtnetlink.h"
 
 #define OWN_NAMESPACE "/proc/thread-self/ns/net"
 #define INNER_NAME "clients"
-#define LOOPBACK_IFINDEX 1
 #define VETH_MTU 65535 /* whatever a real interface took in must fit */
 #define ALL_LOCAL_TABLE 100
-#define SEGMENT_SIZE                                                            \
-    1200 /* fits any path, both ways, so no reply depends on path-MTU discovery \
-          */
+/* It fits any path, both ways, so no reply depends on path-MTU discovery. */
+#define SEGMENT_SIZE 1200
 #define CREATE (NLM_F_CREATE | NLM_F_EXCL)
 
 static const u8 host_mac[6] = {0x02, 0x42, 0x90, 0, 0, 1};

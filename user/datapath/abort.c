@@ -8,10 +8,10 @@
 #include <unistd.h>
 
 #include "connections.h"
+#include "datapath/device.h"
 #include "datapath/maps.h"
 #include "rules/in6.h"
 
-#define LOOPBACK_IFINDEX 1
 #define ROUNDS 50
 #define ROUND_PAUSE_US 10000
 

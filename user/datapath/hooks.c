@@ -42,14 +42,14 @@ static struct bpf_tc_hook hook_at(unsigned ifindex, enum bpf_tc_attach_point poi
 static int find_filters(const struct instance *instance, unsigned ifindex,
                         enum bpf_tc_attach_point point, struct filters *filters)
 {
-    return netlink_filters(ifindex, point == BPF_TC_EGRESS, filter_handle(instance), filters);
+    return device_filters(ifindex, point == BPF_TC_EGRESS, filter_handle(instance), filters);
 }
 
 static int ensure_qdisc(const struct instance *instance, const struct device *device)
 {
     struct bpf_tc_hook hook = hook_at(device->ifindex, BPF_TC_INGRESS | BPF_TC_EGRESS);
     enum ingress_qdisc qdisc;
-    int error = netlink_ingress_qdisc(device->ifindex, &qdisc);
+    int error = device_ingress_qdisc(device->ifindex, &qdisc);
 
     if (error || qdisc == QDISC_CLSACT)
         return error;

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "datapath/netlink.h"
+#include "datapath/device.h"
 #include "datapath/status.h"
 
 /* From whatever state the interface is in. After a failure, release it or guard it again. */

@@ -5,9 +5,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "datapath/device.h"
 #include "datapath/handle.h"
 #include "datapath/maps.h"
-#include "datapath/netlink.h"
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_"
 #define CLAIM_ATTEMPTS 20

@@ -15,7 +15,7 @@ static const struct device *device_at(const struct devices *devices, unsigned if
 static int add_device(struct devices *devices, const char *name)
 {
     struct device device;
-    int error = netlink_find_device(name, &device);
+    int error = device_find(name, &device);
 
     if (!error && !device_at(devices, device.ifindex) && devices->count < MAX_INTERFACES)
         devices->items[devices->count++] = device;

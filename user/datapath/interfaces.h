@@ -1,8 +1,8 @@
 /* The set of interfaces that an instance guards. */
 #pragma once
 
+#include "datapath/device.h"
 #include "datapath/instance.h"
-#include "datapath/netlink.h"
 #include "rules/model.h"
 
 struct devices {

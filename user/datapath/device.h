@@ -5,6 +5,8 @@
 
 #include "base.h"
 
+#define LOOPBACK_IFINDEX 1
+
 struct device {
     char name[IF_NAMESIZE];
     char kind[16]; /* "veth", "vlan"; empty for hardware and lo */
@@ -16,7 +18,10 @@ struct device {
 };
 
 /* Returns -ENODEV, unreported, if there is none. */
-int netlink_find_device(const char *name, struct device *device);
+int device_find(const char *name, struct device *device);
+
+/* Whether it is a bridge with nothing but containers and virtual machines on it. */
+bool device_is_inner_bridge(unsigned ifindex);
 
 enum ingress_qdisc {
     QDISC_NONE,
@@ -24,7 +29,7 @@ enum ingress_qdisc {
     QDISC_LEGACY, /* `ingress`, which has no egress hook */
 };
 
-int netlink_ingress_qdisc(unsigned ifindex, enum ingress_qdisc *qdisc);
+int device_ingress_qdisc(unsigned ifindex, enum ingress_qdisc *qdisc);
 
 /* The filters on one hook of an interface. */
 struct filters {
@@ -35,7 +40,7 @@ struct filters {
     char program_name[32];
 };
 
-int netlink_filters(unsigned ifindex, bool egress, u32 handle, struct filters *filters);
+int device_filters(unsigned ifindex, bool egress, u32 handle, struct filters *filters);
 
 /* Tells network namespaces apart, and is never reused. 0 if the kernel will not say. */
 u64 network_namespace(void);

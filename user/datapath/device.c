@@ -1,4 +1,4 @@
-#include "datapath/netlink.h"
+#include "datapath/device.h"
 
 #include <linux/if_link.h>
 #include <linux/pkt_cls.h>
@@ -16,30 +16,37 @@ static u32 number_of(const struct nlattr *attribute)
     return attribute ? mnl_attr_get_u32(attribute) : 0;
 }
 
-static int on_device(const struct nlmsghdr *reply, void *context)
+static struct device read_device(const struct nlmsghdr *reply)
 {
     const struct ifinfomsg *link = mnl_nlmsg_get_payload(reply);
     const struct nlattr *xdp = rtnetlink_find(reply, sizeof(*link), IFLA_XDP);
     const struct nlattr *details = rtnetlink_find(reply, sizeof(*link), IFLA_LINKINFO);
-    struct device *device = context;
+    struct device device = {
+        .ifindex = link->ifi_index,
+        .master = number_of(rtnetlink_find(reply, sizeof(*link), IFLA_MASTER)),
+        .type = link->ifi_type,
+        .has_native_xdp = rtnetlink_find_nested(xdp, IFLA_XDP_DRV_PROG_ID) != NULL,
+    };
 
-    snprintf(device->kind, sizeof(device->kind), "%s",
+    snprintf(device.kind, sizeof(device.kind), "%s",
              text_of(rtnetlink_find_nested(details, IFLA_INFO_KIND)));
-    device->ifindex = link->ifi_index;
-    device->type = link->ifi_type;
-    device->master = number_of(rtnetlink_find(reply, sizeof(*link), IFLA_MASTER));
     if (!rtnetlink_find(reply, sizeof(*link), IFLA_LINK_NETNSID))
-        device->parent = number_of(rtnetlink_find(reply, sizeof(*link), IFLA_LINK));
-    device->has_native_xdp = rtnetlink_find_nested(xdp, IFLA_XDP_DRV_PROG_ID) != NULL;
+        device.parent = number_of(rtnetlink_find(reply, sizeof(*link), IFLA_LINK));
+    return device;
+}
+
+static int on_device(const struct nlmsghdr *reply, void *device)
+{
+    *(struct device *)device = read_device(reply);
     return MNL_CB_STOP;
 }
 
-int netlink_find_device(const char *name, struct device *device)
+int device_find(const char *name, struct device *device)
 {
     struct rtnetlink_request request;
 
     *device = (struct device){0};
-    if (snprintf(device->name, sizeof(device->name), "%s", name) >= (int)sizeof(device->name))
+    if (strlen(name) >= sizeof(device->name))
         return -ENODEV;
     rtnetlink_begin(&request, RTM_GETLINK, 0, &(struct ifinfomsg){0}, sizeof(struct ifinfomsg));
     mnl_attr_put_strz(&request.header, IFLA_IFNAME, name);
@@ -48,7 +55,38 @@ int netlink_find_device(const char *name, struct device *device)
 
     if (error && error != -ENODEV)
         return report_errno(error, "cannot look up the interface %s", name);
+    snprintf(device->name, sizeof(device->name), "%s", name);
     return error;
+}
+
+struct bridge_search {
+    unsigned ifindex;
+    bool is_bridge;
+    bool leads_outside;
+};
+
+static int on_bridge_or_member(const struct nlmsghdr *reply, void *context)
+{
+    struct device device = read_device(reply);
+    struct bridge_search *search = context;
+
+    if (device.ifindex == search->ifindex)
+        search->is_bridge = !strcmp(device.kind, "bridge");
+    if (device.master == search->ifindex)
+        search->leads_outside |=
+            strcmp(device.kind, "veth") != 0 && strcmp(device.kind, "tun") != 0;
+    return MNL_CB_OK;
+}
+
+bool device_is_inner_bridge(unsigned ifindex)
+{
+    struct rtnetlink_request request;
+    struct bridge_search search = {.ifindex = ifindex};
+
+    rtnetlink_begin(&request, RTM_GETLINK, NLM_F_DUMP, &(struct ifinfomsg){0},
+                    sizeof(struct ifinfomsg));
+    return !rtnetlink_ask(&request, on_bridge_or_member, &search) && search.is_bridge &&
+           !search.leads_outside;
 }
 
 struct qdisc_search {
@@ -67,7 +105,7 @@ static int on_qdisc(const struct nlmsghdr *reply, void *context)
     return MNL_CB_OK;
 }
 
-int netlink_ingress_qdisc(unsigned ifindex, enum ingress_qdisc *qdisc)
+int device_ingress_qdisc(unsigned ifindex, enum ingress_qdisc *qdisc)
 {
     struct rtnetlink_request request;
     struct qdisc_search search = {ifindex, QDISC_NONE};
@@ -106,7 +144,7 @@ static int on_filter(const struct nlmsghdr *reply, void *context)
     return MNL_CB_OK;
 }
 
-int netlink_filters(unsigned ifindex, bool egress, u32 handle, struct filters *filters)
+int device_filters(unsigned ifindex, bool egress, u32 handle, struct filters *filters)
 {
     struct rtnetlink_request request;
     struct tcmsg hook = {
