@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "datapath/clients.h"
+#include "datapath/forget.h"
 #include "rig.h"
 
 #define QUERY .protocol = IPPROTO_UDP, .from_port = 40000, .to_port = 53

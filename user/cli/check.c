@@ -1,5 +1,5 @@
 #include "cli/explain.h"
-#include "cli/output.h"
+#include "cli/json.h"
 #include "cli/source.h"
 
 static size_t length_of(const struct client_list *list)

@@ -1,13 +1,12 @@
 /* allow, ban, their opposites, join, leave and reset. */
-#include "datapath/clients.h"
-
 #include "cli/operands.h"
-#include "cli/output.h"
 #include "cli/ssh_guard.h"
 #include "datapath/clock.h"
+#include "datapath/forget.h"
 #include "datapath/lists.h"
 #include "datapath/live.h"
 #include "rules/ruleset.h"
+#include "rules/values.h"
 
 #define MAX_LOOK_UPS 100 /* advice is for a few clients, not for a whole file of them */
 

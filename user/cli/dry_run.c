@@ -3,10 +3,11 @@
 
 #include "agent/labels.h"
 #include "cli/command.h"
-#include "cli/output.h"
+#include "cli/json.h"
 #include "cli/ranking.h"
 #include "cli/table.h"
 #include "datapath/clock.h"
+#include "rules/values.h"
 
 #define CLIENTS_SHOWN 20
 

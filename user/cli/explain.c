@@ -2,9 +2,10 @@
 
 #include <stdarg.h>
 
-#include "cli/output.h"
+#include "cli/json.h"
 #include "rules/rate.h"
 #include "rules/ruleset.h"
+#include "rules/values.h"
 
 #define ITEMS_SHOWN 8
 

@@ -2,6 +2,7 @@
 
 #include <time.h>
 
+#include "cli/json.h"
 #include "cli/operands.h"
 #include "cli/output.h"
 

@@ -1,10 +1,11 @@
 #include "agent/labels.h"
 #include "cli/inspect.h"
-#include "cli/output.h"
+#include "cli/json.h"
 #include "cli/ranking.h"
 #include "datapath/clock.h"
 #include "datapath/lists.h"
 #include "rules/ruleset.h"
+#include "rules/values.h"
 
 /* In rising order of precedence. */
 enum state {

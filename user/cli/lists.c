@@ -1,6 +1,7 @@
 #include "datapath/lists.h"
 
 #include "cli/command.h"
+#include "cli/json.h"
 #include "cli/output.h"
 #include "datapath/clients.h"
 #include "datapath/clock.h"

@@ -1,6 +1,6 @@
 #include "agent/agent.h"
 #include "cli/command.h"
-#include "cli/output.h"
+#include "cli/json.h"
 #include "rules/text.h"
 
 /* Reads `name="value",...}` and returns what follows. */

@@ -1,5 +1,5 @@
 #include "cli/command.h"
-#include "cli/output.h"
+#include "cli/json.h"
 #include "datapath/live.h"
 
 enum exit_status command_rules(const struct invocation *invocation)

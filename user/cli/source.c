@@ -6,7 +6,7 @@
 #include "agent/fleet_access.h"
 #include "cli/arguments.h"
 #include "datapath/compile.h"
-#include "rules/value_types.h"
+#include "rules/text.h"
 
 #define FLAGS_RULE "default"
 

@@ -3,9 +3,10 @@
 
 #include "agent/counters.h"
 #include "buckets.h"
-#include "cli/output.h"
+#include "cli/json.h"
 #include "cli/saved_plans.h"
 #include "cli/source.h"
+#include "rules/values.h"
 
 #define CROWDED_PERCENT 90
 

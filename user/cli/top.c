@@ -4,7 +4,8 @@
 #include <unistd.h>
 
 #include "cli/command.h"
-#include "cli/output.h"
+#include "cli/json.h"
+#include "rules/values.h"
 
 #define DEFAULT_LINES 20
 #define SHORTEST_INTERVAL_NS (100 * NS_PER_MS)

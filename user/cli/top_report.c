@@ -1,8 +1,9 @@
 #include "agent/labels.h"
 #include "cli/command.h"
-#include "cli/output.h"
+#include "cli/json.h"
 #include "cli/top.h"
 #include "datapath/blobs.h"
+#include "rules/values.h"
 
 /* What the lists say of a client. Times are seconds left, or FOREVER. */
 struct listed {

@@ -3,10 +3,11 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include "cli/output.h"
+#include "cli/json.h"
 #include "cli/top.h"
 #include "datapath/clock.h"
 #include "rules/ruleset.h"
+#include "rules/values.h"
 
 #define FIXED_LINES 6 /* the headline, the keys, and a gap and the titles for each table */
 

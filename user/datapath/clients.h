@@ -37,6 +37,3 @@ typedef void (*ban_visitor)(void *context, const struct ban *ban);
 
 /* Visits the automatic bans that are in force. */
 int instance_walk_bans(const struct instance *instance, ban_visitor visit, void *context);
-
-/* Refills every bucket that an address of `client` spends from alone, and returns how many. */
-int instance_reset(struct instance *instance, const struct prefix *client);

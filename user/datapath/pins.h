@@ -14,10 +14,8 @@
  */
 #pragma once
 
-#include <dirent.h>
-
 #include "base.h"
-#include "rules/report.h"
+#include "datapath/directory.h"
 
 #define PINS_MOUNT "/sys/fs/bpf"
 #define PINS_ROOT PINS_MOUNT "/xdp429"
@@ -54,17 +52,3 @@ void pins_close(struct pins *pins);
 
 /* Replaces all the pins of a directory in one step. */
 int pins_publish(int directory, const char *path, const struct pins *pins);
-
-int directory_open(int directory, const char *path);
-bool directory_is_removed(int directory);
-
-/* Neither minds if its work is already done. */
-int directory_make(int directory, const char *path);
-void directory_remove(int directory, const char *path);
-
-#define AUTO_LISTING CLEANUP(listing_close)
-
-/* NULL if there is no such directory, which lists nothing. */
-DIR *listing_open(int directory, const char *path);
-const char *listing_next(DIR *listing);
-void listing_close(DIR **listing);

@@ -2,7 +2,6 @@
 
 #include <locale.h>
 #include <stdarg.h>
-#include <unistd.h>
 #include <wchar.h>
 #include <wctype.h>
 
@@ -148,16 +147,4 @@ void report_unmute(const bool *was_muted)
 void report_to(FILE *stream)
 {
     destination = stream;
-}
-
-void cleanup_close(const int *fd)
-{
-    if (*fd >= 0)
-        close(*fd);
-}
-
-void cleanup_fclose(FILE **stream)
-{
-    if (*stream)
-        fclose(*stream);
 }

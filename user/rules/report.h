@@ -1,11 +1,10 @@
-/* Messages for the operator, and cleanup that is tied to a scope. */
+/* Messages for the operator. */
 #pragma once
 
 #include <errno.h>
 #include <stdbool.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+
+#include "rules/cleanup.h"
 
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 
@@ -51,35 +50,3 @@ void *must(void *allocation) __attribute__((returns_nonnull));
 
 /* A new string, which the caller frees. */
 char *text_format(const char *format, ...) PRINTF_LIKE(1) __attribute__((returns_nonnull));
-
-#define CLEANUP(function) __attribute__((cleanup(function), unused))
-#define AUTO_FREE CLEANUP(cleanup_free)     /* any pointer from malloc, or NULL */
-#define AUTO_CLOSE CLEANUP(cleanup_close)   /* a descriptor, or a negative number */
-#define AUTO_FCLOSE CLEANUP(cleanup_fclose) /* a FILE *, or NULL */
-
-static inline void cleanup_free(void *pointer_variable)
-{
-    void *pointer;
-
-    memcpy(&pointer, pointer_variable, sizeof(pointer));
-    free(pointer);
-}
-
-void cleanup_close(const int *fd);
-void cleanup_fclose(FILE **stream);
-
-/* Move a resource out of a variable that would clean it up. */
-#define TAKE(pointer)                          \
-    ({                                         \
-        __typeof__(pointer) taken = (pointer); \
-        (pointer) = NULL;                      \
-        taken;                                 \
-    })
-
-static inline int take_fd(int *fd)
-{
-    int taken = *fd;
-
-    *fd = -1;
-    return taken;
-}

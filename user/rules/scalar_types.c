@@ -1,28 +1,11 @@
 /* Keys that take one value. */
 #include "rules/value_types.h"
 
-#include <ctype.h>
 #include <jansson.h>
 
 #include "rules/pool.h"
+#include "rules/text.h"
 #include "rules/values.h"
-
-bool is_token(const char *text, size_t length)
-{
-    for (size_t i = 0; i < length; i++)
-        if (!isalnum((unsigned char)text[i]) && !strchr("!#$%&'*+-.^_`|~", text[i]))
-            return false;
-    return length;
-}
-
-char *absolute_path(const char *directory, const char *path)
-{
-    while (!strncmp(path, "./", 2))
-        path += 1 + strspn(path + 1, "/");
-    if (*path == '/')
-        return text_format("%s", path);
-    return text_format("%s/%s", strcmp(directory, "/") ? directory : "", path);
-}
 
 static char *only(size_t index, const char *text)
 {

@@ -162,3 +162,20 @@ bool has_control_characters(const char *text)
         text++;
     return *text;
 }
+
+bool is_token(const char *text, size_t length)
+{
+    for (size_t i = 0; i < length; i++)
+        if (!isalnum((unsigned char)text[i]) && !strchr("!#$%&'*+-.^_`|~", text[i]))
+            return false;
+    return length;
+}
+
+char *absolute_path(const char *directory, const char *path)
+{
+    while (!strncmp(path, "./", 2))
+        path += 1 + strspn(path + 1, "/");
+    if (*path == '/')
+        return text_format("%s", path);
+    return text_format("%s/%s", strcmp(directory, "/") ? directory : "", path);
+}

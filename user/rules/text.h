@@ -45,3 +45,9 @@ char *find_comment(char *text);
 char *next_item(char **cursor, const char *separators);
 
 bool has_control_characters(const char *text);
+
+/* Whether the first `length` bytes make an HTTP token. */
+bool is_token(const char *text, size_t length);
+
+/* A new string. Links are not followed: certbot renews a certificate by changing one. */
+char *absolute_path(const char *directory, const char *path);

@@ -14,9 +14,3 @@ extern const struct value_type interfaces_type, prefixes_type, clients_type, mem
 
 /* In port_types.c. */
 extern const struct value_type ports_type, ssh_ports_type, endpoint_type, fleet_server_type;
-
-/* Whether the first `length` bytes make an HTTP token. */
-bool is_token(const char *text, size_t length);
-
-/* A new string. Links are not followed: certbot renews a certificate by changing one. */
-char *absolute_path(const char *directory, const char *path);
