@@ -5,7 +5,6 @@
 #include "agent/agent.h"
 
 #include <malloc.h>
-#include <signal.h>
 
 #include "agent/crew.h"
 #include "agent/notify.h"
@@ -170,16 +169,23 @@ static int supervise(struct crew *crew, const sigset_t *stop)
     return error;
 }
 
-int agent_run(const char *instance_name)
+sigset_t agent_block_stop_signals(void)
 {
-    CLEANUP(crew_free) struct crew crew;
-    int error = crew_init(&crew);
     sigset_t stop;
 
     sigemptyset(&stop);
     sigaddset(&stop, SIGINT);
     sigaddset(&stop, SIGTERM);
     sigprocmask(SIG_BLOCK, &stop, NULL);
+    return stop;
+}
+
+int agent_run(const char *instance_name)
+{
+    CLEANUP(crew_free) struct crew crew;
+    int error = crew_init(&crew);
+    sigset_t stop = agent_block_stop_signals();
+
     signal(SIGPIPE, SIG_IGN);
     signal(SIGCHLD, SIG_DFL);
 

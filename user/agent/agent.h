@@ -1,7 +1,11 @@
 /* The agent: the responder, the metrics, the decision endpoint and the log of an instance. */
 #pragma once
 
+#include <signal.h>
 #include <stdio.h>
+
+/* Holds SIGINT and SIGTERM back for agent_run to find, and returns that set. */
+sigset_t agent_block_stop_signals(void);
 
 /*
  * Serves the attached instance of this name, and returns 0 on SIGINT or SIGTERM or once the

@@ -152,7 +152,7 @@ static struct decision *take_turn(void)
 {
     if (pthread_mutex_lock(decider.post->turn) == EOWNERDEAD)
         pthread_mutex_consistent(decider.post->turn);
-    return decision_begin(decider.post->instance, CALLER_AGENT);
+    return decision_begin(decider.post->instance);
 }
 
 static void end_turn(struct decision **decision)

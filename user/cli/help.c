@@ -40,16 +40,11 @@ static void print_flag(const struct flag_definition *flag)
 
 char *help_for_key(const struct key_definition *key)
 {
-    char *help;
-    size_t size;
-    FILE *out = must(open_memstream(&help, &size));
+    AUTO_FREE char *words = key->words ? format_keywords(key->words) : NULL;
+    AUTO_FREE char *help =
+        words ? text_format("%s: %s", key->help, words) : text_format("%s", key->help);
 
-    fputs(key->help, out);
-    for (size_t i = 0; key->words && key->words[i]; i++)
-        fprintf(out, "%s%s", !i ? ": " : key->words[i + 1] ? ", " : " or ", key->words[i]);
-    if (key->fallback)
-        fprintf(out, " (default: %s)", key->fallback);
-    return must(fclose(out) ? NULL : help);
+    return key->fallback ? text_format("%s (default: %s)", help, key->fallback) : TAKE(help);
 }
 
 static void print_key(const struct key_definition *key)

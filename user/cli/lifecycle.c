@@ -1,8 +1,6 @@
 /* run, attach, agent, detach and reload. */
 #include "datapath/lifecycle.h"
 
-#include <signal.h>
-
 #include "agent/agent.h"
 #include "cli/saved_plans.h"
 #include "cli/source.h"
@@ -109,13 +107,9 @@ enum exit_status command_attach(const struct invocation *invocation)
 enum exit_status command_run(const struct invocation *invocation)
 {
     CLEANUP(attachment_close) struct attachment attachment = {0};
-    sigset_t stop;
 
     /* One that comes during the attach is left for the agent, so that it still ends in a detach. */
-    sigemptyset(&stop);
-    sigaddset(&stop, SIGINT);
-    sigaddset(&stop, SIGTERM);
-    sigprocmask(SIG_BLOCK, &stop, NULL);
+    agent_block_stop_signals();
 
     enum exit_status status = attach(invocation, true, &attachment);
 

@@ -100,8 +100,8 @@ struct compiler {
 static bool is_coarse(const struct rule_spec *rule, const struct rate *rate)
 {
     return rule_counts_traffic(rule) && rate->algorithm == ALGORITHM_TOKEN_BUCKET &&
-           (__uint128_t)rate->burst * rate->window_ns >=
-               (__uint128_t)COARSE_TICKS * kernel_tick_ns() * rate->limit;
+           (wide)rate->burst * rate->window_ns >=
+               (wide)COARSE_TICKS * kernel_tick_ns() * rate->limit;
 }
 
 /* The quota of `plan`, or of `rule` itself when that is NULL. */

@@ -2,9 +2,9 @@
 
 #include <bpf/bpf.h>
 
-struct decision *decision_begin(const struct instance *instance, enum decision_caller caller)
+struct decision *decision_begin(const struct instance *instance)
 {
-    return memset(&instance->decisions[caller], 0, offsetof(struct decision, head));
+    return memset(instance->decisions, 0, offsetof(struct decision, head));
 }
 
 int decision_ask(const struct instance *instance, struct decision *decision)

@@ -2,6 +2,7 @@
 
 #include "datapath/handle.h"
 #include "datapath/hooks.h"
+#include "rules/pool.h"
 
 static const struct device *device_at(const struct devices *devices, unsigned ifindex)
 {
@@ -32,15 +33,6 @@ int interfaces_find(const struct strings *names, struct devices *devices)
     return error;
 }
 
-static bool is_among(const struct strings *names, const char *name)
-{
-    for (size_t i = 0; i < names->count; i++) {
-        if (!strcmp(names->items[i], name))
-            return true;
-    }
-    return false;
-}
-
 const struct device *interfaces_sentry(const struct devices *devices, const struct device *device)
 {
     const struct device *parent = device_at(devices, device->parent);
@@ -63,7 +55,7 @@ int interfaces_check(const struct strings *names, const struct devices *devices,
 
         if (device_at(devices, if_nametoindex(name)))
             continue;
-        if (!is_among(awaited, name))
+        if (!strings_hold(awaited, name))
             return report_error(ENODEV, "there is no interface named '%s'; 'ip link' lists them",
                                 name);
         report_warning("there is no interface named '%s' yet; the agent will guard it when it "

@@ -37,20 +37,26 @@ bool same_keyword(const char *text, const char *keyword)
     return *text == *keyword;
 }
 
+char *format_keywords(const char *const *words)
+{
+    char *text;
+    size_t size;
+    FILE *out = must(open_memstream(&text, &size));
+
+    for (size_t i = 0; words[i]; i++)
+        fprintf(out, "%s%s", !i ? "" : words[i + 1] ? ", " : " or ", words[i]);
+    return must(fclose(out) ? NULL : text);
+}
+
 int parse_keyword(const char *text, const char *const *words, u32 *index)
 {
-    AUTO_FREE char *accepted = NULL;
-    size_t size;
-
     for (u32 i = 0; words[i]; i++) {
         if (same_keyword(text, words[i])) {
             *index = i;
             return 0;
         }
     }
-    FILE *out = must(open_memstream(&accepted, &size));
-    for (u32 i = 0; words[i]; i++)
-        fprintf(out, "%s%s", !i ? "" : words[i + 1] ? ", " : " or ", words[i]);
-    fclose(out);
+    AUTO_FREE char *accepted = format_keywords(words);
+
     return report_error(EINVAL, "'%.80s' is not one of %s", text, accepted);
 }

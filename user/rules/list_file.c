@@ -6,8 +6,6 @@
 #define COLUMN_SEPARATORS BLANKS ",|"
 #define KEY_LENGTH_MAX 8192
 
-typedef unsigned __int128 wide;
-
 static wide to_wide(const struct address *address)
 {
     return (wide)address->high << 64 | address->low;

@@ -38,9 +38,8 @@ static int interface_add(const struct field *field, const char *item)
     if (strlen(item) >= IF_NAMESIZE || strpbrk(item, "/: "))
         return report_error(EINVAL, "'%.80s' is not an interface's name: 'ip link' lists them",
                             item);
-    for (size_t i = 0; i < names->count; i++)
-        if (!strcmp(names->items[i], item))
-            return 0;
+    if (strings_hold(names, item))
+        return 0;
     if (names->count == MAX_INTERFACES)
         return report_error(EINVAL, "there are more than %d interfaces", MAX_INTERFACES);
     return strings_item_add(field, item);

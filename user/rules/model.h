@@ -14,6 +14,9 @@
 #define MAX_MEMBERS 1000000      /* in one plan */
 #define MAX_SECTION_KEYS 40
 
+/* For arithmetic that must be exact. */
+typedef unsigned __int128 wide;
+
 struct strings {
     const char **items;
     size_t count;

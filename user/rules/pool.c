@@ -61,6 +61,15 @@ void strings_add(struct pool *pool, struct strings *strings, const char *text)
     strings->items[strings->count++] = pool_copy(pool, text);
 }
 
+bool strings_hold(const struct strings *strings, const char *text)
+{
+    for (size_t i = 0; i < strings->count; i++) {
+        if (!strcmp(strings->items[i], text))
+            return true;
+    }
+    return false;
+}
+
 void prefixes_add(struct pool *pool, struct prefixes *prefixes, struct prefix prefix)
 {
     prefixes->items = pool_grow(pool, prefixes->items, prefixes->count, sizeof(prefix));

@@ -13,3 +13,5 @@ void *pool_grow(struct pool *pool, void *items, size_t count, size_t item_size);
 
 void strings_add(struct pool *pool, struct strings *strings, const char *text);
 void prefixes_add(struct pool *pool, struct prefixes *prefixes, struct prefix prefix);
+
+bool strings_hold(const struct strings *strings, const char *text);

@@ -7,8 +7,6 @@
 #define NS_PER_DAY (86400 * NS_PER_SECOND)
 #define DURATION_MAX_DAYS 3650
 
-typedef unsigned __int128 wide;
-
 /* digits / scale, where scale is a power of ten. */
 struct decimal {
     wide digits;

@@ -9,8 +9,6 @@
 /* A whole burst takes at most this many ticks, where it can, to leave room for debt. */
 #define BURST_TICKS (BUCKET_MAX_LEAD >> 7)
 
-typedef unsigned __int128 wide;
-
 static u64 bit_length(u64 number)
 {
     return number ? 64 - __builtin_clzll(number) : 0;

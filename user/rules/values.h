@@ -54,6 +54,9 @@ bool same_keyword(const char *text, const char *keyword);
 /* Finds `text` among `words`, which end with NULL. */
 int parse_keyword(const char *text, const char *const *words, u32 *index);
 
+/* "a, b or c", which the caller frees. */
+char *format_keywords(const char *const *words);
+
 /* The words of the file, indexed by their enums. Each list ends with NULL. */
 extern const char *const protocol_names[];
 extern const char *const count_names[];
