@@ -1,4 +1,4 @@
-"""Request limits beside the less common features of TCP."""
+"""Request limits beside the less common features of TCP and routing."""
 
 import contextlib
 import socket
@@ -7,7 +7,8 @@ import struct
 import pytest
 
 from lab.application import payload
-from lab.client import request_bytes
+from lab.client import Connection, request_bytes
+from lab.network import CONTAINER_LINK, route_via
 from lab.nginx import Nginx
 from lab.packets import TCP
 from lab.raw_client import RawClient
@@ -126,3 +127,39 @@ def test_a_reset_reaches_the_application_and_frees_the_port(net, app, limiter):
         with spliced_connection(net, source_port=4000, options=abortive_close) as connection:
             connection.request(last_path)
         wait_until(lambda: len(app.ended) == ended, "the application to see the reset")
+
+
+def test_the_end_of_the_stream_does_not_end_a_head(net, app, limiter):
+    limiter.attach("--port 80 --limit 0/s")
+    connection = net.connect()
+    connection.send(request_bytes("/smuggled")[:-2])
+    connection.socket.shutdown(socket.SHUT_WR)
+    with pytest.raises(ConnectionError):
+        connection.response()
+    wait_until(lambda: app.ended, "the application to let go")
+    assert app.begun == []
+
+
+def test_multipath_tcp_falls_back_and_is_answered(net, limiter):
+    listener = net.server.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_MPTCP)
+    listener.bind(("", 80))
+    listener.listen()
+    limiter.attach("--port 80 --limit 0/s")
+    client = net.client.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_MPTCP)
+    assert Connection(client, (net.server_address, 80)).statuses(3) == [429] * 3
+    assert net.server.counter("MPTcpExtMPCapableSYNRX") == 0
+
+
+def test_responses_that_leave_by_an_unguarded_interface_harm_nobody(net, nginx, limiter):
+    net.join(CONTAINER_LINK, net.server, "eth1", net.client, "eth1")
+    route_via(net.server, CONTAINER_LINK, 2)
+    for host in (net.client, net.server):
+        for device in ("all", "eth0", "eth1"):
+            host.sysctl(f"ipv4/conf/{device}/rp_filter", 0)
+    limiter.attach("--port 80 --limit 1/h")
+    assert net.statuses(3) == [200] * 3
+    assert "another interface" in limiter.command("status").stdout
+
+    limiter.interfaces = "eth0 eth1"
+    limiter.attach("--port 80 --limit 1/h")
+    assert net.connect().statuses(3) == [200, 429, 429]
