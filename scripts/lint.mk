@@ -2,7 +2,10 @@
 
 TIDY_SOURCES := $(wildcard bpf/*.c user/*/*.c tests/*/*.c packaging/*/*.c)
 TIDY_TARGETS := $(TIDY_SOURCES:%=tidy/%)
-TIDY_FLAGS = $(if $(filter %.bpf.c,$<),$(BPF_FLAGS),$(USER_FLAGS)) -fno-caret-diagnostics
+# The analyzer's steps in each function. Its own default, 225000, takes several times as long.
+TIDY_STEPS ?= 20000
+TIDY_FLAGS = $(if $(filter %.bpf.c,$<),$(BPF_FLAGS),$(USER_FLAGS)) -fno-caret-diagnostics \
+	-Xclang -analyzer-config -Xclang max-nodes=$(TIDY_STEPS)
 
 .PHONY: tidy $(TIDY_TARGETS)
 tidy: $(TIDY_TARGETS)
