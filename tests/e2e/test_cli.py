@@ -221,6 +221,15 @@ def test_a_plan_made_live_outlasts_reload_and_detach_and_shows_no_key(net, app, 
     assert [plan["name"] for plan in limiter.json("rules")["plans"]] == ["old"]
 
 
+def test_unplan_forgets_members_of_every_kind(limiter):
+    limiter.attach(rules=API)
+    limiter.command("plan paid --rule api --limit 3/h")
+    limiter.command("join paid 192.0.2.7 2001:db8::7 -", input=SECRET)
+    assert len(limiter.json("lists")) == 3
+    limiter.command("unplan paid")
+    assert limiter.json("lists") == []
+
+
 def test_a_saved_plan_whose_rule_is_gone_stops_no_reload(limiter):
     limiter.attach(rules=API)
     limiter.command("plan paid --rule api --limit 3/h")

@@ -120,18 +120,6 @@ enum exit_status command_plan(const struct invocation *invocation)
     return EXIT_DONE;
 }
 
-static int forget_members(struct instance *instance, const char *plan)
-{
-    const struct prefix everyone = {0};
-    AUTO_MEMBERS struct members members = {0};
-    int error = instance_members_read(instance, &members);
-
-    for (size_t i = 0; !error && i < members.plan_count; i++)
-        if (!strcasecmp(members.plans[i].name, plan))
-            return instance_members_remove(instance, plan, &everyone, 1) < 0 ? -EIO : 0;
-    return error;
-}
-
 enum exit_status command_unplan(const struct invocation *invocation)
 {
     const char *name = invocation->operands[0];
@@ -151,7 +139,7 @@ enum exit_status command_unplan(const struct invocation *invocation)
     if (!was_saved && !editor.found)
         return report_missing(SECTION_PLAN, name);
     /* The members of a file's plan wait for the reload that brings it back. */
-    if (was_saved && forget_members(editor.instance, name))
+    if (was_saved && instance_members_forget(editor.instance, name))
         return EXIT_FAILED;
     printf("removed plan %s\n", name);
     return EXIT_DONE;

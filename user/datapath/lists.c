@@ -77,9 +77,7 @@ int instance_lists_add(struct instance *instance, const struct entry *entries, s
     return instance_lists_write(instance, &list);
 }
 
-#define EVERY_PLAN (-1)
-
-/* Returns how many it removed. */
+/* Returns how many it removed. The entries of a list have plan 0. */
 static int remove_within(struct entries *entries, u8 kind, int plan, const struct prefix *clients,
                          size_t count)
 {
@@ -91,8 +89,7 @@ static int remove_within(struct entries *entries, u8 kind, int plan, const struc
         struct entry entry = entries->items[i];
         struct prefix client = entry_client(&entry);
 
-        if (entry.kind != kind || (plan != EVERY_PLAN && entry.plan != plan) ||
-            !cover_holds(&cover, &client))
+        if (entry.kind != kind || entry.plan != plan || !cover_holds(&cover, &client))
             entries->items[entries->count++] = entry;
     }
     return (int)(before - entries->count);
@@ -103,7 +100,7 @@ int instance_lists_remove(struct instance *instance, enum list_kind kind,
 {
     AUTO_ENTRIES struct entries list = {0};
     int error = instance_lists_read(instance, LIST_COMMAND, &list);
-    int removed = remove_within(&list, kind, EVERY_PLAN, clients, count);
+    int removed = remove_within(&list, kind, 0, clients, count);
 
     if (!error && removed)
         error = instance_lists_write(instance, &list);
@@ -194,17 +191,35 @@ int instance_members_remove(struct instance *instance, const char *plan,
 {
     AUTO_MEMBERS struct members members = {0};
     int error = instance_members_read(instance, &members);
-    int index = plan ? members_find_plan(&members, plan) : EVERY_PLAN;
+    int index = members_find_plan(&members, plan);
 
     if (error)
         return error;
-    if (plan && index < 0)
+    if (index < 0)
         return report_unknown_plan(plan);
 
     int removed = remove_within(&members.entries, MEMBER_COMMAND, index, clients, count);
 
     error = removed ? commit_members(instance, &members) : 0;
     return error ? error : removed;
+}
+
+int instance_members_forget(struct instance *instance, const char *plan)
+{
+    AUTO_MEMBERS struct members members = {0};
+    int error = instance_members_read(instance, &members);
+    int index = members_find_plan(&members, plan);
+    struct entries *entries = &members.entries;
+    size_t before = entries->count;
+
+    if (error || index < 0)
+        return error;
+    entries->count = 0;
+    for (size_t i = 0; i < before; i++) {
+        if (entries->items[i].plan != index)
+            entries->items[entries->count++] = entries->items[i];
+    }
+    return commit_members(instance, &members);
 }
 
 int instance_look_up(const struct instance *instance, const struct address *client,

@@ -26,9 +26,12 @@ int instance_lists_read(const struct instance *instance, enum list_source source
 int instance_members_add(struct instance *instance, const char *plan, const struct prefix *clients,
                          size_t count);
 
-/* Removes what commands added within `clients`, and returns how many. NULL means every plan. */
+/* Removes what commands added within `clients`, and returns how many. */
 int instance_members_remove(struct instance *instance, const char *plan,
                             const struct prefix *clients, size_t count);
+
+/* Removes all the members of a plan that is gone. */
+int instance_members_forget(struct instance *instance, const char *plan);
 
 int instance_members_read(const struct instance *instance, struct members *members);
 
