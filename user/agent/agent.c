@@ -80,8 +80,8 @@ static void follow_upgrade(struct crew *crew)
     instance_unlock(old);
     if (!upgraded)
         return;
-    crew->instance = other;
-    other = old;
+    instance_close(&crew->instance);
+    crew->instance = TAKE(other);
     live_rules_refresh(crew->instance, &crew->live);
     sandbox_connect(&crew->sandbox, crew->instance);
     replace_all_workers(crew);

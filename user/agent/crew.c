@@ -98,7 +98,7 @@ static void become_worker(struct crew *crew, enum role role, pid_t supervisor, i
 {
     struct post post;
 
-    if (shed(crew, role))
+    if (shed(crew, role) || instance_seal_rules(crew->instance))
         _exit(EXIT_FAILURE);
     post = (struct post){
         .instance = crew->instance,

@@ -157,7 +157,7 @@ static struct decision *take_turn(void)
 
 static void end_turn(struct decision **decision)
 {
-    (void)decision;
+    decision_end(*decision);
     pthread_mutex_unlock(decider.post->turn);
 }
 

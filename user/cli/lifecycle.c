@@ -117,7 +117,8 @@ enum exit_status command_run(const struct invocation *invocation)
         return status;
     instance_unlock(attachment.instance);
 
-    int error = agent_run(invocation->instance);
+    /* The workers inherit this handle too. */
+    int error = instance_seal_rules(attachment.instance) ?: agent_run(invocation->instance);
 
     /* An agent that fails takes away only limits that it brought, and that no other agent serves.
      */

@@ -6,6 +6,7 @@
 #include "cli/json.h"
 #include "cli/saved_plans.h"
 #include "cli/source.h"
+#include "datapath/stale_lists.h"
 #include "rules/values.h"
 
 #define CROWDED_PERCENT 90
@@ -28,7 +29,8 @@ static const struct {
     {TALLY_BAD_FRAMING, "bad-framing", "connections were ended for ambiguous HTTP framing"},
     {TALLY_FLOW_OVERFLOW, "flow-overflow",
      "connections found their table full: raise max-connections"},
-    {TALLY_BUCKET_FAILED, "bucket-failed", "clients found no room for a bucket: raise max-clients"},
+    {TALLY_BUCKET_FAILED, "bucket-failed",
+     "times the table of plans' members and open connections was full"},
     {TALLY_RESPONDER_OVERFLOW, "responder-overflow",
      "connections were past the responder's budgets"},
     {TALLY_DENIED, "denied", NULL},
@@ -41,18 +43,23 @@ static void note(json_t *report, json_t *text)
     json_array_append_new(json_object_get(report, "notes"), text);
 }
 
-/* What a reload would change, list files aside; NULL if the file does not load. */
+/* What a reload would change; NULL if the file does not load. */
 static char *compare_with_file(const struct instance *instance, const struct live_rules *live)
 {
     AUTO_RULESET struct ruleset *file = NULL;
     REPORT_NOTHING;
 
-    if (ruleset_read(live->path, &file) || ruleset_validate(file))
+    if (ruleset_load(live->path, &file))
         return NULL;
     source_keep_interfaces(file, live);
     saved_plans_restore(instance, file);
     instance_digest_ruleset(instance, file);
-    return source_differences(live->ruleset, file);
+
+    AUTO_FREE char *differences = source_differences(live->ruleset, file);
+
+    if (!*differences && instance_lists_are_stale(instance, file))
+        return text_format("the contents of a list file");
+    return TAKE(differences);
 }
 
 static void add_file(json_t *report, const struct instance *instance, const struct live_rules *live)

@@ -6,6 +6,7 @@
 #include "cli/ssh_guard.h"
 #include "datapath/lifecycle.h"
 #include "datapath/lists.h"
+#include "datapath/saved.h"
 
 struct editor {
     struct instance *instance;
@@ -113,9 +114,16 @@ enum exit_status command_plan(const struct invocation *invocation)
     AUTO_EDITOR struct editor editor = {0};
     enum exit_status status = edit(invocation, SECTION_PLAN, &editor);
 
-    if (status || instance_tune(editor.instance, editor.live->ruleset))
-        return status ? status : EXIT_FAILED;
+    if (status)
+        return status;
+
+    AUTO_FREE char *before = saved_read_plans(editor.instance);
+
     saved_plans_update(editor.instance, &editor.section, !editor.found);
+    if (instance_tune(editor.instance, editor.live->ruleset)) {
+        saved_write_plans(editor.instance, before ? before : "");
+        return EXIT_FAILED;
+    }
     explain_print(&editor.section);
     return EXIT_DONE;
 }

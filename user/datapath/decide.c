@@ -14,3 +14,8 @@ int decision_ask(const struct instance *instance, struct decision *decision)
 
     return bpf_prog_test_run_opts(instance_program(instance, "decide"), &run);
 }
+
+void decision_end(struct decision *decision)
+{
+    explicit_bzero(decision->head, decision->head_size);
+}

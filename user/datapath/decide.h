@@ -11,3 +11,6 @@ struct decision *decision_begin(const struct instance *instance);
 
 /* Leaves the answer in the record. It reports nothing. */
 int decision_ask(const struct instance *instance, struct decision *decision);
+
+/* Wipes the head, whose keys and cookies must not stay in a pinned map. */
+void decision_end(struct decision *decision);

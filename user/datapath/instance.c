@@ -169,6 +169,17 @@ void handle_unmap(struct instance *instance)
     instance->blobs = -1;
 }
 
+int instance_seal_rules(struct instance *instance)
+{
+    /* The kernel lets nobody make a map's read-only mapping writable. */
+    if (mmap(instance->configs, 2 * sizeof(struct config), PROT_READ, MAP_SHARED | MAP_FIXED,
+             pins_find(&instance->maps, "configs"), 0) == MAP_FAILED)
+        return report_errno(errno, "cannot make the rules read-only");
+    pins_drop(&instance->maps, "configs");
+    pins_drop(&instance->maps, "blobs");
+    return 0;
+}
+
 bool handle_is_at_home(const struct instance *instance)
 {
     return instance->control->network_namespace == network_namespace();

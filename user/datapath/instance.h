@@ -62,6 +62,9 @@ int instance_open_private(struct instance **opened);
 int instance_lock(struct instance *instance);
 void instance_unlock(struct instance *instance);
 
+/* Gives up, for good, this handle's means to write the rules and lists. */
+int instance_seal_rules(struct instance *instance);
+
 /* False once it has been detached, even if another has since been attached under its name. */
 bool instance_is_attached(const struct instance *instance);
 

@@ -77,9 +77,9 @@ int interfaces_check_namespace(const struct instance *instance)
         return 0;
     return report_error(EXDEV,
                         "instance '%s' guards another network namespace; run this command there, "
-                        "or choose another --instance. If that namespace is gone, remove " PINS_ROOT
-                        "/%s",
-                        instance->name, instance->name);
+                        "or choose another --instance. Once that namespace is gone, 'xdp429 "
+                        "detach' works from anywhere",
+                        instance->name);
 }
 
 int interfaces_guard(const struct instance *instance, const struct pins *programs,

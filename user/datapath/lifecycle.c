@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "datapath/abandoned.h"
 #include "datapath/clock.h"
 #include "datapath/edition.h"
 #include "datapath/forget.h"
@@ -67,6 +68,8 @@ static int put_in_force(struct instance *instance, const struct edition *edition
         restore_interfaces(instance);
         return error;
     }
+    if (!instance_is_attached(instance))
+        saved_write_secret(instance, &edition->secret);
     change_finish(&change);
     forget_orphans(instance);
     if (interfaces_release_others(instance, devices))
@@ -84,21 +87,24 @@ static int find_devices(const struct settings *settings, const struct strings *a
 }
 
 /* Returns whether anything was there. Until `blobs` goes, the instance is whole and can go on. */
-static int remove_everything(struct instance *instance)
+static bool remove_pins(struct instance *instance)
 {
-    int lost = interfaces_release_all(instance);
-
-    if (lost < 0)
-        return lost;
     renameat(instance->directory, "blobs", instance->directory, "detached");
     handle_unmap(instance);
 
     AUTO_LISTING DIR *listing = listing_open(instance->directory, ".");
-    bool found = lost;
+    bool found = false;
 
     for (const char *name; (name = listing_next(listing)); found = true)
         directory_remove(instance->directory, name);
     return found;
+}
+
+static int remove_everything(struct instance *instance)
+{
+    int lost = interfaces_release_all(instance);
+
+    return lost < 0 ? lost : remove_pins(instance) || lost;
 }
 
 static int make_directories(const struct instance *instance)
@@ -131,10 +137,9 @@ static int attach_first(struct instance *instance, struct edition *edition,
                         const struct devices *devices)
 {
     AUTO_PINS struct pins programs = {0};
-    bool was_saved = saved_read_secret(instance, &edition->secret);
     int error = make_directories(instance);
 
-    if (!was_saved)
+    if (!saved_read_secret(instance, &edition->secret))
         arc4random_buf(&edition->secret, sizeof(edition->secret));
     if (!error)
         error = load_programs(instance, &edition->ruleset->settings, devices, &programs);
@@ -143,10 +148,7 @@ static int attach_first(struct instance *instance, struct edition *edition,
     if (error)
         return error;
     start_control(instance->control);
-    error = put_in_force(instance, edition, &programs, devices);
-    if (!error && !was_saved)
-        saved_write_secret(instance, &edition->secret);
-    return error;
+    return put_in_force(instance, edition, &programs, devices);
 }
 
 static int upgrade(struct instance *instance, struct edition *edition,
@@ -319,9 +321,10 @@ int instance_detach(const char *name, unsigned flags)
         return error;
     /* What cannot be mapped, being half made or another version's, is removed all the same. */
     handle_map(instance);
-    error = check_namespace_if_known(instance);
 
-    int found = error ? error : remove_everything(instance);
+    int found = instance_is_abandoned(instance)
+                    ? remove_pins(instance)
+                    : check_namespace_if_known(instance) ?: remove_everything(instance);
 
     if (found >= 0 && flags & DETACH_FORGET)
         found |= saved_forget(instance);

@@ -31,10 +31,12 @@ int instance_lists_write(struct instance *instance, struct entries *entries)
     int error = change_lists(&change, LIST_COMMAND, entries);
 
     if (!error)
-        error = change_commit(&change);
-    if (!error)
-        saved_write_lists(instance, entries);
-    return error;
+        error = change_stage(&change);
+    if (error)
+        return error;
+    saved_write_lists(instance, entries);
+    change_finish(&change);
+    return 0;
 }
 
 static bool is_among(const struct entries *sorted, const struct entry *entry)
@@ -133,10 +135,12 @@ static int commit_members(struct instance *instance, struct members *members)
     int error = change_members(&change, members);
 
     if (!error)
-        error = change_commit(&change);
-    if (!error)
-        saved_write_members(instance, members);
-    return error;
+        error = change_stage(&change);
+    if (error)
+        return error;
+    saved_write_members(instance, members);
+    change_finish(&change);
+    return 0;
 }
 
 static int report_unknown_plan(const char *name)

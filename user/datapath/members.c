@@ -27,14 +27,14 @@ static int add_plan(struct members *members, const char *name, u16 quota, u16 ru
     return (int)members->plan_count++;
 }
 
-static void add_all(struct members *members, const struct prefixes *clients, size_t plan,
-                    enum member_source source)
+void members_add_all(struct entries *entries, const struct prefixes *clients, size_t plan,
+                     enum member_source source)
 {
     for (size_t i = 0; i < clients->count; i++) {
         struct entry entry = entry_of(&clients->items[i], source, FOREVER);
 
         entry.plan = plan;
-        entries_add(&members->entries, entry);
+        entries_add(entries, entry);
     }
 }
 
@@ -68,9 +68,9 @@ int members_of_ruleset(const struct ruleset *ruleset, const struct placement *pl
         const struct plan_spec *plan = &ruleset->plans[i];
 
         add_plan(members, plan->name, placement->plan_quotas[i], placement->rule_slots[plan->rule]);
-        add_all(members, &plan->members.written.prefixes, i, MEMBER_WRITTEN);
+        members_add_all(&members->entries, &plan->members.written.prefixes, i, MEMBER_WRITTEN);
         if (!keep_read)
-            add_all(members, &plan->members.read.prefixes, i, MEMBER_READ);
+            members_add_all(&members->entries, &plan->members.read.prefixes, i, MEMBER_READ);
     }
     return carry_over(previous, keep_read, members);
 }

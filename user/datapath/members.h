@@ -22,6 +22,9 @@ void members_free(struct members *members);
 /* An index into `plans`, or -ENOENT, unreported. */
 int members_find_plan(const struct members *members, const char *name);
 
+void members_add_all(struct entries *entries, const struct prefixes *clients, size_t plan,
+                     enum member_source source);
+
 /*
  * The members of a new ruleset: its own, and those in `previous` that commands added. With
  * `keep_read`, what was read from files comes from `previous` too.

@@ -143,6 +143,16 @@ int pins_find(const struct pins *pins, const char *name)
     return -ENOENT;
 }
 
+void pins_drop(struct pins *pins, const char *name)
+{
+    for (size_t i = 0; i < pins->count; i++) {
+        if (!strcmp(pins->items[i].name, name)) {
+            close(pins->items[i].fd);
+            pins->items[i] = pins->items[--pins->count];
+        }
+    }
+}
+
 static bool is_still_at(int directory, const char *path, int opened)
 {
     struct stat named;

@@ -48,6 +48,7 @@ int pin_create(int directory, const char *path, int fd);
 int pins_add(struct pins *pins, const char *name, int fd);
 int pins_find(const struct pins *pins, const char *name);
 int pins_read(int directory, const char *path, struct pins *pins);
+void pins_drop(struct pins *pins, const char *name);
 void pins_close(struct pins *pins);
 
 /* Replaces all the pins of a directory in one step. */

@@ -75,7 +75,7 @@ static void save(const struct instance *instance, const char *file, const void *
     int error = instance->is_private ? 0 : replace_file(instance, file, bytes, size);
 
     if (error)
-        report_warning("this is in force, but will not outlast a reboot: cannot write %s: %s", path,
+        report_warning("this will not outlast a reboot: cannot write %s: %s", path,
                        strerror(-error));
 }
 
@@ -242,8 +242,11 @@ void *saved_read_ledger(const struct instance *instance, size_t line_size, size_
 bool saved_forget(const struct instance *instance)
 {
     AUTO_FREE char *path = path_of(instance, "");
+    AUTO_FREE char *forgotten = text_format("%s/%s.forgotten", state_root(), instance->name);
     bool existed = !access(path, F_OK);
 
-    directory_remove(AT_FDCWD, path);
+    /* All at once, or a kill could leave members without the secret of their digests. */
+    directory_remove(AT_FDCWD, forgotten);
+    directory_remove(AT_FDCWD, rename(path, forgotten) ? path : forgotten);
     return existed;
 }

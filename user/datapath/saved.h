@@ -2,6 +2,9 @@
  * What outlasts a detach and a reboot: the commands' allows, bans and plan members, and the secret
  * that digests keys. Each is a file in /var/lib/xdp429/NAME, or under $XDP429_STATE_DIR.
  *
+ * A change is saved just before it takes effect. So a kill leaves nothing in force that a reboot
+ * would undo, and running the command again finishes it.
+ *
  * Trouble with these files earns a warning and never stops a limit from taking effect. A file that
  * cannot be understood is moved aside, not overwritten.
  */

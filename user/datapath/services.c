@@ -43,6 +43,15 @@ static u8 flags_for(const struct rule_spec *rule, enum protocol protocol)
     return flags;
 }
 
+static int report_too_many_open(const struct ruleset *ruleset, const struct rule_spec *rule)
+{
+    REPORT_AT(ruleset->source, rule->origin.line);
+
+    return report_error(E2BIG,
+                        "with rule %s, more than %d rules count the open connections of one port",
+                        rule->name, MAX_OPEN_RULES);
+}
+
 /* Returns the index of the service that has the `chosen` rules, adding it if it is new. */
 static int service_for(struct builder *builder, const bool *chosen, enum protocol protocol)
 {
@@ -54,17 +63,17 @@ static int service_for(struct builder *builder, const bool *chosen, enum protoco
         for (size_t i = 0; i < builder->ruleset->rule_count; i++) {
             const struct rule_spec *rule = &builder->ruleset->rules[i];
 
-            if (chosen[i] && stage_of(rule->count) == stage) {
-                service.rules[service.stage_start[STAGES]++] = builder->slots[i];
-                service.flags |= flags_for(rule, protocol);
-            }
+            if (!chosen[i] || stage_of(rule->count) != stage)
+                continue;
+            if (stage == STAGE_OPEN &&
+                service.stage_start[STAGES] - service.stage_start[stage] == MAX_OPEN_RULES)
+                return report_too_many_open(builder->ruleset, rule);
+            service.rules[service.stage_start[STAGES]++] = builder->slots[i];
+            service.flags |= flags_for(rule, protocol);
         }
     }
     if (!service.stage_start[STAGES])
         return 0;
-    if (service.stage_start[STAGE_OPEN + 1] - service.stage_start[STAGE_OPEN] > MAX_OPEN_RULES)
-        return report_error(E2BIG, "more than %d rules count the open connections of one port",
-                            MAX_OPEN_RULES);
     for (u16 i = 1; i < builder->service_count; i++) {
         if (!memcmp(&services[i], &service, sizeof(service)))
             return i;
