@@ -2,6 +2,7 @@
 
 import os
 import pathlib
+import re
 import signal
 
 import pytest
@@ -57,6 +58,20 @@ def test_workers_have_no_privileges_and_die_with_the_supervisor(net, limiter):
     wait_until(lambda: not any(int(status["Pid"]) in crew.values() and status["State"][0] != "Z"
                                for status in all_statuses()), "the workers to die")
     wait_until(lambda: not veths(net.server), "the veth to go")
+
+
+def test_workers_cannot_write_the_rules(net, limiter):
+    def map_id(name):
+        shown = net.server.run("bpftool", "map", "show", "pinned", limiter.pins / "maps" / name)
+        return shown.stdout.split(":")[0]
+
+    limiter.run(rules=REFUSE_ALL, settings=WITH_DECISIONS)
+    for pid in workers(limiter).values():
+        process = pathlib.Path(f"/proc/{pid}")
+        held = {found for file in (process / "fdinfo").iterdir()
+                for found in re.findall(r"map_id:\s+(\d+)", file.read_text())}
+        assert map_id("control") in held and not {map_id("configs"), map_id("blobs")} & held
+        assert re.search(r" r--s .*bpf-map", (process / "maps").read_text())
 
 
 def test_a_worker_that_dies_is_replaced(net, limiter):

@@ -112,7 +112,24 @@ def test_check_points_out_the_rules_that_cannot_see_past_a_proxy(folder):
 def test_check_refuses_what_the_datapath_has_no_room_for(folder):
     (folder / "rules.conf").write_text("".join(
         f"[rule r{n}]\nport = 80\ncount = open-connections\nlimit = 9\n" for n in range(5)))
-    assert_fails(xdp429("check", "-c", folder / "rules.conf"), 2, "more than 4 rules")
+    assert_fails(xdp429("check", "-c", folder / "rules.conf"), 2,
+                 "rules.conf:17: with rule r4, more than 4 rules")
+
+
+def test_status_notices_a_list_file_that_has_changed(limiter):
+    files = {limiter.folder / "denied": "192.0.2.1\n", limiter.folder / "paying": f"{SECRET}\n"}
+    for file, text in files.items():
+        file.write_text(text)
+    limiter.attach(rules=f"{API}[plan paid]\nrule = api\nlimit = 9/h\nmembers-file = paying",
+                   settings="deny-file = denied")
+    limiter.command("join paid 192.0.2.7")
+    for file, text in files.items():
+        file.write_text(f"# the same\n{text}")
+        assert not limiter.json("status")["differs-from-file"]
+        file.write_text("192.0.2.2\n")
+        assert "contents of a list file" in limiter.command("status").stdout
+        limiter.command("reload")
+    assert not limiter.json("status")["differs-from-file"]
 
 
 def test_set_and_unset_last_until_a_reload_which_keeps_bans(net, limiter):

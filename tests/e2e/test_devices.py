@@ -51,6 +51,20 @@ def assert_limits_hold(net, client=1):
     sink.socket.close()
 
 
+def answered_connection(net, client):
+    connection = net.connect(client=client)
+    assert connection.statuses(3) == [200, 200, 429]
+    return connection
+
+
+def assert_detach_resets(net, limiter, connections):
+    assert limiter.command("detach").stderr == ""
+    for connection in connections:
+        with pytest.raises(ConnectionResetError):
+            connection.read(1)
+    assert not net.server.run("ss", "-Htn", "state", "established", "sport = 80").stdout
+
+
 @pytest.fixture
 def tun(net):
     """A tun0 on each host, and a thread that carries packets between them."""
@@ -95,6 +109,7 @@ def test_a_device_with_no_ethernet_header(net, nginx, limiter, tun):
     limiter.interfaces = tun
     limiter.run(rules=RULES)
     assert_limits_hold(net)
+    assert_detach_resets(net, limiter, [answered_connection(net, client=9)])
 
 
 @each_family
@@ -147,9 +162,12 @@ def test_replies_keep_their_vlan_and_qinq_tags(net, nginx, limiter):
                 "link add link eth0 name outer up type vlan protocol 802.1ad id 20",
                 "link add link outer name qinq type vlan id 30")
     limiter.run(rules=RULES)
+    answered = []
     for link, device in enumerate(("vlan", "qinq"), NEW_LINK):
         connect_by(net, device, link)
         assert_limits_hold(net, client=link)
+        answered.append(answered_connection(net, client=10 + link))
+    assert_detach_resets(net, limiter, answered)
 
 
 @pytest.mark.old_kernel_only

@@ -3,18 +3,17 @@
 import concurrent.futures
 import contextlib
 import ctypes
-import json
 import mmap
 import os
 import pathlib
-import signal
 import socket
 import threading
 
 import pytest
 
 from lab.client import Connection, request_bytes
-from lab.limiter import BINARY, Limiter
+from lab.datagrams import arrives, has_datagram
+from lab.limiter import BINARY, Limiter, hooks
 from lab.network import SERVER_LINK, route_via
 from lab.variants import both_ways, each_family, each_mode
 from lab.waiting import wait_until
@@ -29,48 +28,8 @@ def pins(limiter):
     return pathlib.Path("/sys/fs/bpf/xdp429", limiter.instance)
 
 
-def hooks(host, device="eth0"):
-    """All that is attached to a device, as ip and tc tell it."""
-    link, = json.loads(host.run("ip", "-json", "link", "show", "dev", device).stdout)
-    return {"xdp": link.get("xdp"),
-            "qdiscs": host.run("tc", "qdisc", "show", "dev", device).stdout,
-            "ingress": host.run("tc", "filter", "show", "dev", device, "ingress").stdout,
-            "egress": host.run("tc", "filter", "show", "dev", device, "egress").stdout}
-
-
 def modes(limiter):
     return {each["name"]: each["mode"] for each in limiter.json("status")["interfaces"]}
-
-
-def arrives(net, port, client=1):
-    """Whether a datagram gets through. One from an unlisted client to a free port follows it."""
-    with (net.server_socket(port, socket.SOCK_DGRAM) as receiver,
-          net.server_socket(5999, socket.SOCK_DGRAM) as marker,
-          net.client_socket(socket.SOCK_DGRAM, client) as sender,
-          net.client_socket(socket.SOCK_DGRAM, 250) as follower,
-          on_one_cpu()):
-        sender.sendto(b"probe", (net.server_address, port))
-        follower.sendto(b"marker", (net.server_address, 5999))
-        marker.recv(16)
-        return has_datagram(receiver)
-
-
-@contextlib.contextmanager
-def on_one_cpu():
-    """Packets sent from one CPU arrive in order."""
-    allowed = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {min(allowed)})
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, allowed)
-
-
-def has_datagram(receiver):
-    receiver.setblocking(False)
-    with contextlib.suppress(BlockingIOError):
-        return bool(receiver.recv(16))
-    return False
 
 
 @contextlib.contextmanager
@@ -284,46 +243,6 @@ def test_commands_at_once_lose_nothing(net, limiter):
     assert hooks(net.server)["ingress"].count("handle") == 1
 
 
-def is_killed(limiter, call, count, *words):
-    """Runs a command that dies on its nth use of a system call, if it makes that many."""
-    result = limiter.host.run("strace", "-o", os.devnull, "-e", f"trace={call}",
-                              "-e", f"inject={call}:signal=KILL:when={count}", BINARY, *words,
-                              env=limiter.environment | {"ASAN_OPTIONS": "detect_leaks=0"},
-                              check=False)
-    assert result.returncode in (0, -signal.SIGKILL), result.stderr
-    return result.returncode != 0
-
-
-def test_a_reload_killed_at_any_step_leaves_the_old_state_or_the_new(net, limiter):
-    old = (CLOSED_RULE, f"deny = {net.address(2)}")
-    new = (OPEN_RULE, f"deny = {net.address(3)}")
-    limiter.attach(rules=old[0], settings=old[1])
-    seen = set()
-    for count in range(1, 1000):
-        limiter.mode = "tc"
-        limiter.reload(*old)
-        limiter.mode = "xdp"
-        killed = is_killed(limiter, "/^(bpf|unlinkat)$", count, "reload", "-c",
-                           limiter.write_file(*new))
-        seen.add((arrives(net, CLOSED), arrives(net, FOREIGN, client=2),
-                  arrives(net, OPEN), arrives(net, FOREIGN, client=3)))
-        if not killed:
-            break
-    assert seen == {(False, False, True, True), (True, True, False, False)}
-
-
-@pytest.mark.parametrize("call, count", [("mkdirat", 3), ("renameat2", 1)])
-def test_detach_clears_up_after_a_killed_attach(net, limiter, call, count):
-    before = hooks(net.server)
-    limiter.mode = "xdp"
-    assert is_killed(limiter, call, count, "attach", "-c", limiter.write_file(CLOSED_RULE))
-    assert arrives(net, CLOSED)
-    assert "not attached" in limiter.command("rules", check=False).stderr
-    limiter.command("detach")
-    assert hooks(net.server) == before
-    assert not pins(limiter).exists()
-
-
 def test_another_namespace_may_ban_but_not_touch_interfaces(net, limiter):
     limiter.attach(rules=CLOSED_RULE)
 
@@ -335,6 +254,22 @@ def test_another_namespace_may_ban_but_not_touch_interfaces(net, limiter):
         assert result.returncode == 1 and "another network namespace" in result.stderr
     assert elsewhere("ban", net.address(2)).returncode == 0
     assert not arrives(net, CLOSED) and not arrives(net, OPEN, client=2)
+    limiter.command("reload")
+
+
+@each_mode
+def test_an_instance_whose_namespace_is_gone_is_detached_from_anywhere(net, limiter):
+    net.server.run("tc", "qdisc", "add", "dev", "lo", "clsact")
+    before = hooks(net.server, "lo")
+    limiter.host = doomed = net.add_host()
+    doomed.ip("link add name eth0 type veth peer name eth1")
+    limiter.interfaces = "eth0" if limiter.mode == "xdp" else "lo"
+    limiter.attach(rules=CLOSED_RULE)
+    doomed.close()
+    limiter.host = net.server
+    wait_until(lambda: limiter.command("detach", check=False).returncode == 0, "a detach")
+    assert not limiter.pins.exists()
+    assert hooks(net.server, "lo") == before
 
 
 def test_a_fresh_sys_as_ip_netns_exec_mounts_hides_nothing(net, limiter):

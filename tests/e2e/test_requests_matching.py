@@ -1,5 +1,6 @@
 """Which requests a rule names, and whose bucket pays."""
 
+from lab.client import Connection
 from lab.variants import each_family
 
 LOGIN_SPELLINGS = [
@@ -96,13 +97,24 @@ def test_invented_keys_do_not_flush_a_spent_one(net, nginx, limiter):
 
 
 def test_a_keys_value_is_neither_shown_nor_kept(net, nginx, limiter):
-    limiter.run("--port 80 --key header:X-API-Key --limit 1/h")
+    keyed = "count = requests\nkey = header:X-API-Key\nlimit = 1/h\n"
+    limiter.run(rules=f"[rule api]\nport = 80, 443\n{keyed}"
+                      f"[rule trial]\nport = 80\n{keyed.replace('1/h', '0/s')}action = log",
+                settings="decisions = 127.0.0.1:9430")
     connection = net.connect()
     assert connection.request(headers={"X-API-Key": SECRET}).status == 200
     refusal = connection.request(headers={"X-API-Key": SECRET})
     assert refusal.status == 429
     shown = [refusal.head.decode(), refusal.body.decode(), limiter.scrape().text, limiter.log(),
              *(limiter.command(line).stdout for line in ("status", "lists", "rules"))]
+    for line in ("top", "inspect -", "dry-run trial"):
+        for form in ("", "--json"):
+            shown.append(limiter.command(f"{line} {form}", input=SECRET).stdout)
+            assert "key:" in shown[-1]
+    asked = Connection(net.server.socket(), ("127.0.0.1", 9430)).request("/request/443", headers={
+        "X-Forwarded-For": "192.0.2.1", "X-Forwarded-Method": "GET", "X-Forwarded-Uri": "/",
+        "X-Forwarded-Host": "example.org", "X-API-Key": SECRET})
+    assert asked.status == 429
     assert SECRET not in "".join(shown)
 
     dumps = {pin.name: net.server.run("bpftool", "--json", "map", "dump", "pinned", pin,

@@ -18,6 +18,15 @@ ROOT = pathlib.Path(__file__).resolve().parents[3]
 BINARY = pathlib.Path(os.environ.get("XDP429_BINARY", ROOT / "build" / "xdp429"))
 
 
+def hooks(host, device="eth0"):
+    """All that is attached to a device, as ip and tc tell it."""
+    link, = json.loads(host.run("ip", "-json", "link", "show", "dev", device).stdout)
+    return {"xdp": link.get("xdp"),
+            "qdiscs": host.run("tc", "qdisc", "show", "dev", device).stdout,
+            "ingress": host.run("tc", "filter", "show", "dev", device, "ingress").stdout,
+            "egress": host.run("tc", "filter", "show", "dev", device, "egress").stdout}
+
+
 class Limiter:
     """`run` and `attach` take flags, or the text of a file:
 
