@@ -32,4 +32,4 @@ struct frame {
     size_t size;
 };
 
-struct frame frame_build(const struct description *description);
+struct frame frame_build(const struct description *what);

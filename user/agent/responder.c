@@ -180,7 +180,7 @@ static void start_tunnel(struct guest *guest)
 
 static int identify(int fd, const union socket_address *peer, struct endpoints *ends)
 {
-    union socket_address dialled;
+    union socket_address dialled = {0};
     socklen_t size = sizeof(dialled);
 
     if (getsockname(fd, &dialled.any, &size))
