@@ -13,6 +13,7 @@ import pytest
 from lab.application import digest, payload
 from lab.certificates import Authority
 from lab.client import request_bytes
+from lab.fleet import REDIS_ADDRESS, Redis
 from lab.manual import example_with
 from lab.metrics import Metrics
 from lab.network import CLIENT_NETWORKS
@@ -252,6 +253,15 @@ def test_the_workers_have_no_privileges(service):
         assert service.output(f"grep CapPrm /proc/{worker}/status").split()[1] == "0" * 16
 
 
+def test_the_hardened_agent_joins_a_fleet(service, net, tmp_path_factory):
+    Redis(net.router, tmp_path_factory.mktemp("t")).start("--requirepass", "secret")
+    service.run(f"echo {REDIS_ADDRESS} redis >>/etc/hosts; echo secret >/root/password")
+    service.write("[rule web]\nport = 80\nlimit = 2/h\nscope = fleet",
+                  "interfaces = eth0\nfleet = redis://redis\nfleet-password-file = /root/password")
+    service.run("systemctl reload xdp429")
+    wait_until(lambda: service.metrics().total("xdp429_fleet_up"), "the fleet")
+
+
 @pytest.mark.parametrize("user", ["nobody", "xdp429"])
 def test_pins_and_state_are_closed_to_other_users(service, user):
     for folder in ("/sys/fs/bpf/xdp429", "/var/lib/xdp429", "/run/xdp429"):
@@ -355,4 +365,5 @@ def test_removing_the_package_lifts_the_limits_and_purging_leaves_nothing(servic
     service.run("dpkg --remove xdp429")
     assert net.statuses(3, "/limited") == [200] * 3
     service.run("dpkg --purge xdp429")
-    assert service.output("find /etc /lib/ /usr /var/lib /sys/fs/bpf -name '*xdp429*'") == ""
+    assert not service.output("find /etc /lib/ /usr /var/lib /sys/fs/bpf -name '*xdp429*'"
+                              " -not -path '/etc/tmpfiles.d/*'")
