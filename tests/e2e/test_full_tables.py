@@ -145,3 +145,18 @@ def test_a_refused_connection_that_is_evicted_is_reset(net, app, limiter, agent)
         connection.request()
     assert net.get().status == 429
     assert not app.begun
+
+
+def test_there_is_a_sliding_log_for_every_client_once_a_rule_needs_them(net, limiter):
+    def logs(series):
+        return limiter.metrics().total(f"xdp429_table_{series}", table="meter_logs")
+
+    limiter.attach("--port 53/udp --limit 3/h --max-clients 10000")
+    sink = Sink(net)
+    sink.expect(1, of=1)
+    assert logs("capacity") < 10000
+    limiter.command("set default --algorithm sliding-log")
+    sink.expect(1, of=1)
+    assert (logs("entries"), logs("capacity")) == (1, 10000)
+    fill(limiter, "meter_logs")
+    sink.expect(1, of=3)

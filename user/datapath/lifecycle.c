@@ -142,7 +142,7 @@ static int attach_first(struct instance *instance, struct edition *edition,
     if (!saved_read_secret(instance, &edition->secret))
         arc4random_buf(&edition->secret, sizeof(edition->secret));
     if (!error)
-        error = load_programs(instance, &edition->ruleset->settings, devices, &programs);
+        error = load_programs(instance, edition->ruleset, devices, &programs);
     if (!error)
         error = map_again(instance);
     if (error)
@@ -159,7 +159,7 @@ static int upgrade(struct instance *instance, struct edition *edition,
 
     edition->secret = live_secret(instance);
     if (!error)
-        error = load_programs(instance, &edition->ruleset->settings, devices, &programs);
+        error = load_programs(instance, edition->ruleset, devices, &programs);
     return error ? error : put_in_force(instance, edition, &programs, devices);
 }
 
@@ -216,7 +216,8 @@ int instance_reload(struct instance *instance, struct ruleset *ruleset, const ch
         error = read_current_programs(instance, &programs);
     if (error)
         return error;
-    return programs_suffice(&programs, &ruleset->settings, &devices)
+    return programs_suffice(&programs, &ruleset->settings, &devices) &&
+                   logs_suffice(instance, ruleset)
                ? put_in_force(instance, &edition, &programs, &devices)
                : upgrade(instance, &edition, &devices);
 }
@@ -240,8 +241,13 @@ int instance_tune(struct instance *instance, struct ruleset *ruleset)
                               .tuned = true,
                               .keeps_lists = true,
                               .keeps_read_members = true};
+    struct devices devices;
 
-    return commit_edition(instance, &edition);
+    if (logs_suffice(instance, ruleset))
+        return commit_edition(instance, &edition);
+    return interfaces_check_namespace(instance)
+               ?: interfaces_find(&ruleset->settings.interfaces, &devices)
+               ?: upgrade(instance, &edition, &devices);
 }
 
 int instance_replace_secret(struct instance *instance, const struct http_digest_key *secret)

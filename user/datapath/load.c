@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/utsname.h>
+#include <unistd.h>
 
 #include "datapath/hooks.h"
 #include "datapath/kernel_message.h"
@@ -9,6 +10,7 @@
 #include "xdp429.skel.h"
 
 #define OLDEST_KERNEL "6.1"
+#define LOGS "meter_logs"
 
 static void close_object(struct bpf_object **object)
 {
@@ -37,6 +39,28 @@ int check_table_sizes(const struct instance *instance, const struct settings *se
     return error;
 }
 
+static bool keeps_logs(const struct ruleset *ruleset)
+{
+    for (size_t i = 0; i < ruleset->rule_count; i++) {
+        if (ruleset->rules[i].algorithm == ALGORITHM_SLIDING_LOG)
+            return true;
+    }
+    return false;
+}
+
+/* A client that loses its log is refused too soon. But logs are large, so only their users pay. */
+static u32 logs_wanted(const struct instance *instance, const struct ruleset *ruleset)
+{
+    u32 pinned = map_info(pins_find(&instance->maps, LOGS)).max_entries;
+
+    return larger(pinned, keeps_logs(ruleset) ? ruleset->settings.max_clients : 0);
+}
+
+bool logs_suffice(const struct instance *instance, const struct ruleset *ruleset)
+{
+    return logs_wanted(instance, ruleset) == map_info(pins_find(&instance->maps, LOGS)).max_entries;
+}
+
 static void size_maps(struct bpf_object *object, const struct instance *instance,
                       const struct settings *settings)
 {
@@ -54,6 +78,18 @@ static void size_maps(struct bpf_object *object, const struct instance *instance
     for (size_t i = 0; i < LENGTH_OF(sizes); i++)
         bpf_map__set_max_entries(bpf_object__find_map_by_name(object, sizes[i].map),
                                  sizes[i].entries);
+}
+
+/* If the pinned table is too small, it is let go. No rule was using it, or it would not be. */
+static void size_logs(struct bpf_object *object, struct instance *instance,
+                      const struct ruleset *ruleset)
+{
+    struct bpf_map *logs = bpf_object__find_map_by_name(object, LOGS);
+
+    bpf_map__set_max_entries(logs,
+                             larger(bpf_map__max_entries(logs), logs_wanted(instance, ruleset)));
+    if (!logs_suffice(instance, ruleset))
+        pins_drop(&instance->maps, LOGS);
 }
 
 static bool fits(const struct bpf_map *map, int pinned)
@@ -108,7 +144,7 @@ static int report_load_failure(int error)
                         system.release, strerror(-error));
 }
 
-static int pin_new_maps(struct bpf_object *object, const struct instance *instance)
+static int pin_new_maps(struct bpf_object *object, struct instance *instance)
 {
     struct bpf_map *map;
     int error = directory_make(instance->directory, "maps");
@@ -118,9 +154,13 @@ static int pin_new_maps(struct bpf_object *object, const struct instance *instan
         AUTO_FREE char *path = text_format("maps/%s", bpf_map__name(map));
 
         /* Each set of programs has its own scratch, whose layout is then free to change. */
-        if (!error && !bpf_map__is_internal(map) && strcmp(path, "maps/workspaces") != 0 &&
-            pins_find(&instance->maps, bpf_map__name(map)) < 0)
-            error = pin_create(instance->directory, path, bpf_map__fd(map));
+        if (error || bpf_map__is_internal(map) || !strcmp(path, "maps/workspaces") ||
+            pins_find(&instance->maps, bpf_map__name(map)) >= 0)
+            continue;
+        unlinkat(instance->directory, path, 0);
+        error = pin_create(instance->directory, path, bpf_map__fd(map))
+                    ?: pins_add(&instance->maps, bpf_map__name(map),
+                                pin_open(instance->directory, path));
     }
     return error ? report_errno(error, "cannot pin the maps") : 0;
 }
@@ -185,9 +225,10 @@ static int keep_programs(struct bpf_object *object, struct pins *programs)
     return 0;
 }
 
-int load_programs(struct instance *instance, const struct settings *settings,
+int load_programs(struct instance *instance, const struct ruleset *ruleset,
                   const struct devices *devices, struct pins *programs)
 {
+    const struct settings *settings = &ruleset->settings;
     LIBBPF_OPTS(bpf_object_open_opts, options, .object_name = "xdp429");
     size_t size;
     const void *code = xdp429_bpf__elf_bytes(&size);
@@ -199,6 +240,7 @@ int load_programs(struct instance *instance, const struct settings *settings,
     if (!object)
         return report_errno(errno, "cannot read the BPF code in this binary");
     size_maps(object, instance, settings);
+    size_logs(object, instance, ruleset);
     if (!instance->is_private)
         choose_programs(object, settings, devices);
 
