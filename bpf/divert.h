@@ -61,6 +61,26 @@ INLINE bool keep_divert(struct workspace *work)
     return !table_put(&diverts, work->packet.key, work, &work->divert, BPF_ANY);
 }
 
+/* If a reset of ours misses, that end's next packet is answered with one that hits. */
+INLINE void reset_what_follows(struct __sk_buff *skb, struct workspace *work)
+{
+    struct divert *divert = draft_divert(skb, work, DIVERT_KERNEL);
+
+    divert->proven = true;
+    divert->deadline = 0;
+    keep_divert(work);
+}
+
+/* A refused SYN may be a late or forged copy, from the port of a connection that is alive. */
+INLINE bool claims_packet(const struct divert *divert, const struct packet *packet)
+{
+    if (divert->proven)
+        return true;
+    if (packet->flags & TCP_RST)
+        return packet->seq == divert->client_syn + 1;
+    return packet->flags & TCP_ACK && packet->ack == divert->reply_seq;
+}
+
 INLINE bool goes_to_responder(const struct divert *divert)
 {
     return divert->mode == DIVERT_PLAIN || divert->mode == DIVERT_TLS;
@@ -265,7 +285,7 @@ INLINE int answer_in_kernel(struct __sk_buff *skb, struct workspace *work, struc
     return send_instead(skb, work);
 }
 
-/* For any packet but a SYN from a refused connection. Returns the hook's verdict. */
+/* For a packet that `divert` claims. Returns the hook's verdict. */
 STAGE int serve_divert(struct __sk_buff *skb, struct workspace *work, struct divert *divert)
 {
     const struct control *control = the_control();
@@ -275,10 +295,8 @@ STAGE int serve_divert(struct __sk_buff *skb, struct workspace *work, struct div
     const struct packet *packet = &work->packet;
 
     read_clock(work, control);
-    if (!divert->proven && packet->flags & TCP_ACK && packet->ack == divert->reply_seq)
-        prove_divert(work, divert);
     if (!divert->proven && !(packet->flags & TCP_RST))
-        return TC_DROP;
+        prove_divert(work, divert);
     divert->bytes += packet->payload_size;
     if (work->now.now_ns > divert->deadline || divert->bytes > DIVERT_BYTES)
         return answer_with_reset(skb, work);

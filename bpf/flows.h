@@ -70,7 +70,8 @@ INLINE u64 flow_patience(const struct flow *flow)
 
     if (flow->client_closed && flow->server_closed && !awaits_ack)
         return CLOSED_FLOW_NS;
-    if (awaits_ack || flow->server_closed || (flow->adopted && !flow->server_spoke))
+    if (awaits_ack || flow->server_closed ||
+        (flow->adopted && !flow->server_spoke && !flow->identity.spliced))
         return UNANSWERED_FLOW_NS;
     return flow->identity.spliced ? IDLE_SPLICED_FLOW_NS : IDLE_FLOW_NS;
 }
@@ -242,8 +243,7 @@ STAGE int open_flow(struct __sk_buff *skb, struct workspace *work, const struct 
 /* Makes the workspace's segment one that the server must answer with where it stands. */
 INLINE void prepare_probe(struct workspace *work, u32 seq, u32 ack)
 {
-    work->segment = (struct segment){seq - HANDSHAKE_SEQ_RANGE, ack, .window = work->packet.window,
-                                     .flags = TCP_ACK};
+    work->segment = (struct segment){seq - 1, ack, .window = work->packet.window, .flags = TCP_ACK};
 }
 
 /*

@@ -5,7 +5,9 @@
 #include "stream.h"
 
 #define LOCK_TRIES 20000
+#define STRAY_LINE_END 2 /* which old clients send after a body */
 #define OLDEST_ACK (1 << 20)
+#define SPLICE_FORGOTTEN_AFTER (1U << 28)
 #define FARTHEST_SEQ (1 << 27)
 
 static long try_lock(u32 i, struct flow **flow)
@@ -43,11 +45,11 @@ INLINE enum refusal choose_refusal(const struct workspace *work, const struct fl
 
     /* A reply now could land in the middle of a response, or answer the wrong request. */
     if (flow->pipelining || flow->client_ack != flow->sent_seq ||
-        (!is_chunked && after_head > flow->reader.skip))
+        (!is_chunked && after_head > flow->reader.skip + STRAY_LINE_END))
         return REFUSAL_WITHHOLD;
     if (work->ruling.drops)
         return REFUSAL_SILENCE;
-    if (!progress->whole_head || is_chunked || after_head < flow->reader.skip ||
+    if (!progress->whole_head || is_chunked || after_head != flow->reader.skip ||
         flow->acked_seq != progress->start || flags & HTTP_WILL_CLOSE ||
         work->packet.flags & TCP_FIN || flow->is_spare || !control || control->detaching)
         return REFUSAL_CLOSE;
@@ -80,7 +82,7 @@ STAGE int settle_refusal(struct workspace *work, struct flow *flow)
     restart_reader(&flow->reader);
     progress->window_open = flow->forwarding.names_client = false;
     flow->read_seq = progress->start;
-    flow->next_span = flow->first_span;
+    forget_spans(flow);
     return refusal;
 }
 
@@ -182,6 +184,9 @@ INLINE void note_ack(struct workspace *work, struct flow *flow, u32 ack)
     if (splice->unacknowledged &&
         !seq_before(work->packet.ack, splice->server_seq + splice->injected))
         splice->unacknowledged = false;
+    /* No stale copy is left by now, and the numbers must not wrap round to the earlier shift. */
+    if (UNLIKELY(flow->client_ack - splice->server_seq > SPLICE_FORGOTTEN_AFTER))
+        splice->injected_earlier = splice->injected;
 }
 
 INLINE int lock_for_reading(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
@@ -207,6 +212,24 @@ INLINE int lock_for_reading(struct __sk_buff *skb, struct workspace *work, struc
     return READ_IT;
 }
 
+/* A reset ends the flow, so it is written anew: the stack must not find a reason to ignore it. */
+STAGE int meet_reset(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
+{
+    if (!work || !flow)
+        return TC_DROP;
+    u32 seq = work->progress.start;
+
+    /* Some stacks give a reset the number of their FIN. */
+    if (seq != flow->acked_seq && flow->client_end - seq > flow->client_closed)
+        return pass_shifted(skb, work, flow);
+    if (seq != flow->acked_seq || seq != flow->client_end)
+        reset_what_follows(skb, work);
+    work->options.face_client = false;
+    prepare_reset(work, false, seq, flow->client_ack);
+    end_flow(flow, work->packet.key);
+    return send_instead(skb, work);
+}
+
 /* All that comes before the payload. Returns the hook's verdict, GO_ON or READ_IT. */
 STAGE int begin_inbound(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
 {
@@ -224,13 +247,13 @@ STAGE int begin_inbound(struct __sk_buff *skb, struct workspace *work, struct fl
     work->progress.wire_size = skb->gso_size;
     if (!(packet->service_flags & SERVICE_READ) && flow->mode != FLOW_OPAQUE)
         flow->mode = FLOW_UNREAD;
-    if (UNLIKELY(packet->flags & TCP_RST)) {
-        int verdict = pass_shifted(skb, work, flow);
-
-        if (seq == flow->acked_seq || seq == flow->client_end)
-            end_flow(flow, packet->key);
-        return verdict;
-    }
+    if (UNLIKELY(packet->flags & TCP_RST))
+        return meet_reset(skb, work, flow);
+    /* The client has bytes that left by a device we do not guard, so we have lost our place. */
+    if (UNLIKELY(packet->flags & TCP_ACK && seq == flow->client_end &&
+                 seq_before(flow->sent_seq, ack)) &&
+        (is_read || flow->identity.spliced))
+        return tally(work, TALLY_ONE_WAY), abort_flow(skb, work, flow);
     if (UNLIKELY(!is_genuine(packet, flow, seq, ack)))
         return is_read ? TC_DROP : pass_shifted(skb, work, flow);
     note_ack(work, flow, ack);

@@ -72,6 +72,7 @@ LRU_MAP(known_clients, u32, 32768);
 LRU_MAP(handshakes, struct handshake, 32768);
 LRU_MAP(diverts, struct divert, 16384);
 GROWING_MAP(flows, struct flow_entry, 1); /* max-connections */
+LRU_MAP(span_blocks, struct span_block, 8192);
 LRU_MAP(spare_flows, struct flow, 2048);
 
 struct {

@@ -8,6 +8,7 @@
 #define RESPONSE_STEPS 65536
 #define STATUS_OPENING 0x2e312f50545448ULL /* "HTTP/1." */
 #define STATUS_OPENING_SIZE 7
+#define STATUS_CLASS_AT 9
 
 /* Returns true when the segment has been followed to its end. */
 STAGE int follow_response(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
@@ -62,10 +63,11 @@ static long follow_next_response(u32 i, struct reading_context *context)
 /* Takes up the responses again where a segment begins like one. */
 STAGE int find_response(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
 {
-    if (!work || !flow || !load_window(skb, work, 0, STATUS_OPENING_SIZE) ||
+    if (!work || !flow || load_window(skb, work, 0, STATUS_CLASS_AT + 1) <= STATUS_CLASS_AT ||
         low_bits(*(u64 *)work->window.bytes, 8 * STATUS_OPENING_SIZE) != STATUS_OPENING)
         return 0;
-    if (flow->mode == FLOW_HUNTING)
+    /* After a 101 comes a tunnel, which has no requests to pay with. */
+    if (flow->mode == FLOW_HUNTING && work->window.bytes[STATUS_CLASS_AT] != '1')
         flow->uncounted++;
     if (flow->mode != FLOW_HTTP || work->packet.seq != flow->sent_at_request || flow->pipelining)
         return 0;
@@ -147,9 +149,12 @@ INLINE int meet_outbound(struct __sk_buff *skb, struct workspace *work,
             end_flow(flow, packet->key);
     } else if (LIKELY(flow)) {
         return follow_outbound(skb, work, flow);
-    } else if (table_find(&diverts, packet->key)) {
+    } else {
+        const struct divert *divert = table_find(&diverts, packet->key);
+
         /* The application has missed our reset. */
-        return answer_with_reset(skb, work);
+        if (divert && divert->proven)
+            return answer_with_reset(skb, work);
     }
     if (is_tracked)
         note_handshake(skb, work);

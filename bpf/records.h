@@ -164,7 +164,12 @@ struct span {
     u32 digest;
 };
 
-#define MAX_SPANS 32
+#define FLOW_SPANS 8 /* in the flow itself; the rest go to the map `span_blocks` */
+#define BLOCK_SPANS 16
+
+struct span_block {
+    struct span spans[BLOCK_SPANS];
+};
 
 enum flow_mode {
     FLOW_UNREAD,  /* no rule asks for its requests */
@@ -242,11 +247,13 @@ struct flow {
     bool asked_h2c;
     bool said_http2;
     bool is_spare;
+    bool has_rival; /* a refused SYN has come from the same port */
     struct forwarding forwarding;
     struct splice splice;
     u32 first_span;
     u32 next_span;
-    struct span spans[MAX_SPANS];
+    u32 spans_end; /* where the last one ends */
+    struct span spans[FLOW_SPANS];
     struct http_reader reader;
 };
 
@@ -271,9 +278,10 @@ struct workspace {
     struct instant now;
     struct reading reading;
     struct range range;
-    struct bucket spare_bucket; /* stands in for a bucket that is not kept */
-    struct meter_log empty_log; /* never written */
-    struct claim side_claim;    /* for a bucket that a rule keeps beside its clients' own */
+    struct bucket spare_bucket;    /* stands in for a bucket that is not kept */
+    struct meter_log empty_log;    /* never written */
+    struct span_block empty_block; /* likewise */
+    struct claim side_claim;       /* for a bucket that a rule keeps beside its clients' own */
     struct client_event event;
     struct ban ban;
     struct http_request request;

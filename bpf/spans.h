@@ -12,6 +12,7 @@
 
 #define DIGEST_BLOCK 64
 #define MAX_UNVERIFIABLE 4
+#define MAX_SPANS 4096
 
 /* After NH, from UMAC: under a random key, two texts collide about once in 2^31. */
 INLINE u64 digest_word(u64 word, u64 key)
@@ -53,9 +54,24 @@ STAGE u32 digest_window(const struct http_window *window, u32 from, u32 size)
     return hash_mix(sum);
 }
 
-INLINE struct span *span_at(struct flow *flow, u32 index)
+INLINE u64 block_key(const struct workspace *work, u32 index)
 {
-    return &flow->spans[within(index, MAX_SPANS)];
+    return hash_mix(work->packet.key + index / BLOCK_SPANS);
+}
+
+/* NULL if its block has been evicted. */
+INLINE struct span *span_at(const struct workspace *work, struct flow *flow, u32 index)
+{
+    if (LIKELY(index < FLOW_SPANS))
+        return &flow->spans[within(index, FLOW_SPANS)];
+    struct span_block *block = table_find(&span_blocks, block_key(work, index));
+
+    return block ? &TESTED(block)->spans[within(index, BLOCK_SPANS)] : NULL;
+}
+
+INLINE void forget_spans(struct flow *flow)
+{
+    flow->first_span = flow->next_span = flow->unverifiable = 0;
 }
 
 INLINE u32 spans_in_use(const struct flow *flow)
@@ -64,13 +80,22 @@ INLINE u32 spans_in_use(const struct flow *flow)
 }
 
 /* Records the part of the window from `start` to `end`, as sequence numbers. */
-INLINE void add_span(struct workspace *work, struct flow *flow, u32 start, u32 end)
+STAGE int add_span(struct workspace *work, struct flow *flow, u32 start, u32 end)
 {
-    if (start == end)
-        return;
+    if (!work || !flow)
+        return 0;
     u32 digest = digest_window(&work->window, start - work->progress.window_seq, end - start);
+    u32 index = flow->next_span++;
+    struct span *span = span_at(work, flow, index);
 
-    *span_at(flow, flow->next_span++) = (struct span){start, end, digest};
+    flow->spans_end = end;
+    if (UNLIKELY(!span)) {
+        table_put(&span_blocks, block_key(work, index), work, &work->empty_block, BPF_NOEXIST);
+        span = span_at(work, flow, index);
+    }
+    if (span)
+        *span = (struct span){start, end, digest};
+    return 0;
 }
 
 INLINE void halt_reading(struct progress *progress, enum halt why, u32 passable_end)
@@ -79,34 +104,42 @@ INLINE void halt_reading(struct progress *progress, enum halt why, u32 passable_
     progress->passable_end = passable_end;
 }
 
+/* For a segment that cannot be held to a span. The server may yet acknowledge that span. */
+INLINE bool halt_unverified(struct progress *progress, struct flow *flow, u32 span_start)
+{
+    u32 acked = LOAD_ONCE(flow->acked_seq);
+
+    flow->unverifiable += !seq_before(acked, progress->start) && !seq_before(acked, span_start);
+    halt_reading(progress, flow->unverifiable > MAX_UNVERIFIABLE ? HALT_ABORT : HALT_WITHHOLD,
+                 span_start);
+    return true;
+}
+
 /* Returns true when no later span need be looked at. */
 STAGE int check_span(struct __sk_buff *skb, struct workspace *work, struct flow *flow, u32 index)
 {
     if (!work || !flow)
         return true;
     struct progress *progress = &work->progress;
-    const struct span *span = span_at(flow, index);
-    u32 acked = LOAD_ONCE(flow->acked_seq);
+    const struct span *span = span_at(work, flow, index);
+    bool is_new = !seq_before(progress->start, flow->spans_end);
+
+    if (!span || span->start == span->end)
+        return !is_new && halt_unverified(progress, flow, progress->start);
     u32 size = span->end - span->start;
 
-    if (!seq_before(acked, span->end)) {
+    if (!seq_before(LOAD_ONCE(flow->acked_seq), span->end)) {
         flow->first_span = index + 1;
         flow->unverifiable = 0;
         return false;
     }
-    if (!seq_before(span->start, progress->end))
+    if (is_new || !seq_before(span->start, progress->end))
         return true;
     if (!seq_before(progress->start, span->end))
         return false;
-    if (seq_before(span->start, progress->start) || seq_before(progress->end, span->end)) {
-        /* It covers only part of the span. The client will cut its next try differently, or not. */
-        bool blocks_all = !seq_before(acked, progress->start) && !seq_before(acked, span->start);
-
-        flow->unverifiable += blocks_all;
-        halt_reading(progress, flow->unverifiable > MAX_UNVERIFIABLE ? HALT_ABORT : HALT_WITHHOLD,
-                     span->start);
-        return true;
-    }
+    /* It covers only part of the span. The client's next try may be cut differently. */
+    if (seq_before(span->start, progress->start) || seq_before(progress->end, span->end))
+        return halt_unverified(progress, flow, span->start);
     if (load_window(skb, work, span->start - progress->start, size) == size &&
         digest_window(&work->window, 0, size) == span->digest)
         return false;
@@ -131,12 +164,8 @@ INLINE void check_spans(struct __sk_buff *skb, struct workspace *work, struct fl
 {
     struct reading_context context = {skb, work, flow, flow->first_span};
 
-    if (!spans_in_use(flow))
-        return;
-    if (LIKELY(!seq_before(flow->acked_seq, span_at(flow, flow->next_span - 1)->end))) {
-        flow->first_span = flow->next_span;
-        flow->unverifiable = 0;
-        return;
-    }
-    bpf_loop(smaller(spans_in_use(flow), MAX_SPANS), check_next_span, &context, 0);
+    if (LIKELY(!spans_in_use(flow) || !seq_before(flow->acked_seq, flow->spans_end)))
+        forget_spans(flow);
+    else
+        bpf_loop(smaller(spans_in_use(flow), MAX_SPANS), check_next_span, &context, 0);
 }

@@ -125,12 +125,7 @@ STAGE int abort_flow(struct __sk_buff *skb, struct workspace *work, struct flow 
     u32 server_expects = flow->acked_seq;
     u32 client_expects = flow->sent_seq;
 
-    /* If either reset misses, that end's next packet is answered with one that hits. */
-    struct divert *divert = draft_divert(skb, work, DIVERT_KERNEL);
-
-    divert->proven = true;
-    divert->deadline = 0;
-    keep_divert(work);
+    reset_what_follows(skb, work);
     read_tcp_options(skb, work);
     prepare_reset(work, true, client_expects + splice->injected,
                   server_expects + splice->swallowed);

@@ -47,8 +47,10 @@ INLINE void close_window(struct workspace *work, struct flow *flow, u32 cut)
     if (!work->progress.window_open)
         return;
     work->progress.window_open = false;
-    add_span(work, flow, start, cut);
-    add_span(work, flow, cut, start + work->window.at);
+    if (start != cut)
+        add_span(work, flow, start, cut);
+    if (cut != start + work->window.at)
+        add_span(work, flow, cut, start + work->window.at);
 }
 
 INLINE void note_admitted(struct flow *flow)
@@ -97,7 +99,7 @@ INLINE void go_hunting(struct flow *flow)
     flow->adopted = true;
     flow->hold = HOLD_NONE;
     flow->awaiting_tunnel = false;
-    flow->first_span = flow->next_span;
+    forget_spans(flow);
 }
 
 /* For any event but a request. Returns whether it is to be charged as one. */

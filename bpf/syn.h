@@ -111,6 +111,10 @@ STAGE int meet_syn(struct __sk_buff *skb, struct workspace *work)
     }
     if (verdict == SYN_IS_NEW)
         verdict = judge_syn(skb, work);
+    struct flow *flow = verdict == TC_ACT_REDIRECT ? find_flow(control, &work->packet) : NULL;
+
+    if (flow)
+        flow->has_rival = true;
     if (verdict == TC_PASS && divert)
         table_remove(&diverts, work->packet.key);
     if (verdict != TC_PASS || !(work->packet.service_flags & SERVICE_READ))

@@ -36,11 +36,16 @@ INLINE int meet_inbound(struct __sk_buff *skb, struct workspace *work,
     const struct packet *packet = &work->packet;
     struct flow *flow = find_flow(control, packet);
 
-    if (UNLIKELY(!flow)) {
+    if (UNLIKELY(!flow || flow->has_rival)) {
         struct divert *divert = table_find(&diverts, packet->key);
 
-        if (divert)
+        if (divert && claims_packet(divert, packet)) {
+            if (flow && !(packet->flags & TCP_RST))
+                end_flow(flow, packet->key);
             return serve_divert(skb, work, divert);
+        }
+    }
+    if (UNLIKELY(!flow)) {
         if (!(packet->service_flags & SERVICE_TRACKED))
             return TC_PASS;
         struct handshake *handshake = table_find(&handshakes, packet->key);
