@@ -5,10 +5,11 @@ import time
 
 import wrk
 from lab.certificates import Authority, tls_keys
+from lab.cpus import on_cpu
 from lab.limiter import ROOT
 from results import OURS, Row, at_least, at_most
 from server import CONTENT, Server
-from session import CLIENT_CPU, on_cpu
+from session import CLIENT_CPU
 from web import LIMIT_REQ, PLENTY, UNLIMITED, compare
 
 HOST = "example.org"

@@ -4,8 +4,9 @@ import concurrent.futures
 import functools
 import time
 
+from lab.cpus import on_cpu
 from results import OURS, Row, at_least
-from session import CLIENT_CPU, SERVER_CPU, on_cpu
+from session import CLIENT_CPU, SERVER_CPU
 from web import PLENTY, UNLIMITED, rule
 
 CHUNK = bytes(1 << 20)

@@ -5,11 +5,12 @@ import os
 import time
 
 import wrk
+from lab.cpus import on_cpu
 from lab.network import SERVER_LINK, link_address
 from lab.nginx import Nginx
 from lab.waiting import wait_until
 from processes import cpu_seconds, kernel_threads
-from session import CLIENT_CPU, SERVER_CPU, on_cpu
+from session import CLIENT_CPU, SERVER_CPU
 
 WRK_ADDRESS = link_address(4, SERVER_LINK, 2)
 RUN_SECONDS = 0.35

@@ -10,6 +10,7 @@ import statistics
 import subprocess
 import tempfile
 
+from lab.cpus import on_cpu
 from lab.fleet import Fleet
 from lab.limiter import BINARY, Limiter
 from lab.network import Network
@@ -17,17 +18,6 @@ from lab.network import Network
 TOOLS = BINARY.parent / "tests" / "bench"
 CPUS = sorted(os.sched_getaffinity(0))
 CLIENT_CPU, SERVER_CPU = CPUS[0], CPUS[-1]
-
-
-@contextlib.contextmanager
-def on_cpu(cpu):
-    """Processes that start within this stay on that CPU."""
-    before = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {cpu})
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, before)
 
 
 class Tool:

@@ -8,10 +8,11 @@ import pathlib
 import time
 
 import wrk
+from lab.cpus import on_cpu
 from lab.waiting import wait_until
 from results import OURS, Row
 from server import Server
-from session import CLIENT_CPU, SERVER_CPU, on_cpu
+from session import CLIENT_CPU, SERVER_CPU
 from web import HAPROXY, LIMIT_REQ, UNLIMITED, rule
 
 CALM, BANNING = "no flood", f"{OURS} with ban-after"

@@ -5,9 +5,10 @@ import re
 import signal
 import subprocess
 
+from lab.cpus import on_cpu
 from lab.waiting import PATIENCE, wait_until
 from processes import threads
-from session import CLIENT_CPU, on_cpu
+from session import CLIENT_CPU
 
 # Requests are made once, so that the client stays faster than the server.
 SCRIPT = """

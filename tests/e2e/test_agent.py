@@ -7,10 +7,10 @@ import signal
 
 import pytest
 
+from lab.endpoint import ENDPOINT
 from lab.waiting import PATIENCE, wait_until
 
 REFUSE_ALL = "[rule web]\nport = 80\ncount = connections\nlimit = 0/s\n"
-WITH_DECISIONS = "decisions = 127.0.0.1:9430"
 
 
 def status_of(pid):
@@ -45,7 +45,7 @@ def responder_answers(net, limiter):
 
 
 def test_workers_have_no_privileges_and_die_with_the_supervisor(net, limiter):
-    limiter.run(rules=REFUSE_ALL, settings=WITH_DECISIONS)
+    limiter.run(rules=REFUSE_ALL, settings=ENDPOINT)
     crew = workers(limiter)
     assert crew.keys() == {"xdp429-respond", "xdp429-observe", "xdp429-decide"}
     for status in map(status_of, crew.values()):
@@ -65,7 +65,7 @@ def test_workers_cannot_write_the_rules(net, limiter):
         shown = net.server.run("bpftool", "map", "show", "pinned", limiter.pins / "maps" / name)
         return shown.stdout.split(":")[0]
 
-    limiter.run(rules=REFUSE_ALL, settings=WITH_DECISIONS)
+    limiter.run(rules=REFUSE_ALL, settings=ENDPOINT)
     for pid in workers(limiter).values():
         process = pathlib.Path(f"/proc/{pid}")
         held = {found for file in (process / "fdinfo").iterdir()

@@ -9,15 +9,14 @@ import time
 
 import pytest
 
-from lab.client import Connection
 from lab.datagrams import Sink
+from lab.endpoint import ENDPOINT, connect_to_endpoint
 from lab.nginx import Nginx
 from lab.variants import both_ways
 
 PORTS = {"token-bucket": 8001, "fixed-window": 8002, "sliding-window": 8003, "sliding-log": 8004,
          "leaky-bucket": 8005}
 REFUSING = [name for name in PORTS if name != "leaky-bucket"]
-ENDPOINT = "decisions = 127.0.0.1:9430"
 DAY = 86400
 
 
@@ -32,7 +31,7 @@ def at_once(function, items):
 
 
 def ask(net, rule, query):
-    with Connection(net.server.socket(), ("127.0.0.1", 9430)) as endpoint:
+    with connect_to_endpoint(net.server) as endpoint:
         return endpoint.request(f"/rule/{rule}?{query}")
 
 

@@ -7,17 +7,17 @@ import time
 import pytest
 
 from lab.client import Connection, request_bytes
+from lab.endpoint import ENDPOINT, connect_to_endpoint
 from lab.network import CONTAINER_LINK, add_veth, bring_up, link_address
 from lab.waiting import wait_until
 
-ENDPOINT = "decisions = 127.0.0.1:9430\n"
 SITE = "[rule site]\nport = 443\ncount = requests\nlimit = 2/h\n"
 TOKENS = "[rule tokens]\nport = none\ncount = requests\nlimit = 1000/h\n"
 
 
 @pytest.fixture
 def endpoint(net):
-    return lambda: Connection(net.server.socket(), ("127.0.0.1", 9430))
+    return lambda: connect_to_endpoint(net.server)
 
 
 def question(client="192.0.2.1", method="GET", uri="/", host="example.org", path="/request/443",

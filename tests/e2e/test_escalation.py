@@ -5,7 +5,8 @@ import time
 
 import pytest
 
-from lab.client import Connection, request_bytes
+from lab.client import request_bytes
+from lab.endpoint import connect_to_endpoint
 from lab.packets import ACK, PSH, SYN, TCP, Path
 from lab.raw_client import unowned_address
 from lab.variants import both_ways
@@ -112,7 +113,7 @@ def test_refusals_at_the_endpoint_earn_a_ban_in_the_kernel(net, limiter):
     net.server_socket(443)
     limiter.run("--port 443 --count requests --limit 1/h --ban-after 3/h --ban-for 1h"
                 " --decisions 127.0.0.1:9430")
-    with Connection(net.server.socket(), ("127.0.0.1", 9430)) as proxy:
+    with connect_to_endpoint(net.server) as proxy:
         assert proxy.statuses(6, "/request/443", headers={
             "X-Forwarded-For": net.address(), "X-Forwarded-Method": "GET", "X-Forwarded-Uri": "/",
             "X-Forwarded-Host": "example.org"}) == [200, 429, 429, 429, 429, 403]

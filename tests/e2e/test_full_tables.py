@@ -9,7 +9,8 @@ import random
 import pytest
 
 from lab.client import request_bytes
-from lab.datagrams import Sink, on_one_cpu
+from lab.cpus import on_cpu
+from lab.datagrams import Sink
 from lab.splicing import RULES as SPLICING_RULES
 from lab.waiting import wait_until
 
@@ -34,7 +35,7 @@ def fill(limiter, table):
     if shape["type"] == "lru_hash":
         # Each CPU keeps its newest entries apart, and what is used once evicts only its like.
         for cpu in os.sched_getaffinity(0):
-            with on_one_cpu(cpu):
+            with on_cpu(cpu):
                 insert(256)
         insert(3 * shape["max_entries"], uses=2)
     else:

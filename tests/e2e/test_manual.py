@@ -14,13 +14,13 @@ import pytest
 
 from lab.certificates import Authority
 from lab.datagrams import Sink
+from lab.endpoint import ENDPOINT
 from lab.limiter import BINARY, ROOT
 from lab.manual import FENCE, PAGES, example_with, examples, from_checkout
 from lab.nginx import Nginx
 from lab.waiting import wait_until
 
 # What the commands in the manual take to be running.
-SETTINGS = "decisions = 127.0.0.1:9430"
 RULES = """
 [rule web]
 port = 80
@@ -111,7 +111,7 @@ def test_commands_work(example, request, folder):
         if OUR_COMMAND.search(command) or LOCAL_CURL.match(command):
             limiter = request.getfixturevalue("limiter")
             if not limiter.process:
-                limiter.run(rules=RULES, settings=SETTINGS)
+                limiter.run(rules=RULES, settings=ENDPOINT)
             if words[0] == "curl":
                 limiter.host.run("bash", "-c", command.replace("curl", "curl --fail", 1))
             else:

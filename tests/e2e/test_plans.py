@@ -2,13 +2,13 @@
 
 import ipaddress
 
-from lab.client import Connection, request_bytes
+from lab.client import request_bytes
 from lab.datagrams import Sink
+from lab.endpoint import ENDPOINT, connect_to_endpoint
 from lab.variants import both_ways
 
 WEB = "[rule web]\nport = 80\nlimit = 2/h\n"
 API = WEB + "key = header:X-API-Key\n"
-ENDPOINT = "decisions = 127.0.0.1:9430\n"
 
 
 def plan(name, limit, members, more=""):
@@ -46,7 +46,7 @@ def test_a_shared_plan_is_one_bucket_for_the_datapath_and_the_endpoint(net, ngin
     limiter.run(rules=API + plan("tenant", 5, f"alpha, beta, {net.address(7)}", "shared = yes") +
                 plan("other", 3, "gamma", "shared = yes"), settings=ENDPOINT)
     assert net.get(headers={"X-API-Key": "alpha"}).status == net.get(client=7).status == 200
-    with Connection(net.server.socket(), ("127.0.0.1", 9430)) as endpoint:
+    with connect_to_endpoint(net.server) as endpoint:
         assert endpoint.request("/rule/web?key=beta").headers["ratelimit-remaining"] == "2"
     assert [admitted(net, key=key) for key in ("beta", "alpha", "gamma")] == [2, 0, 3]
     assert limiter.json("inspect", net.address(7))["buckets"][0]["client"] == "plan:tenant"

@@ -9,12 +9,12 @@ import types
 import pytest
 
 from lab.certificates import Authority
+from lab.endpoint import ENDPOINT
 from lab.limiter import ROOT
 from lab.nginx import Nginx
 from lab.waiting import wait_until
 
 RECIPES = ROOT / "packaging" / "recipes"
-SETTINGS = "decisions = 127.0.0.1:9430"
 SITE = "[rule site]\nport = 443\ncount = requests\nlimit = 2/h\n"
 
 
@@ -69,7 +69,7 @@ def fetch(request, net, app, folder):
 
 
 def test_success_carries_the_quota_and_a_refusal_is_the_whole_429(app, limiter, fetch, folder):
-    limiter.run(rules=f"{SITE}header = X-Help: /limits", settings=SETTINGS)
+    limiter.run(rules=f"{SITE}header = X-Help: /limits", settings=ENDPOINT)
     upload = folder / "upload"
     upload.write_text("x" * 2_000_000)
     first, second = fetch(), fetch("/echo", "--data-binary", f"@{upload}")
@@ -86,7 +86,7 @@ def test_success_carries_the_quota_and_a_refusal_is_the_whole_429(app, limiter, 
 
 
 def test_a_client_cannot_choose_its_address_path_rule_or_cost(net, app, limiter, fetch):
-    limiter.run(rules=f"{SITE}method = GET\nhost = example.org\npath = /login", settings=SETTINGS)
+    limiter.run(rules=f"{SITE}method = GET\nhost = example.org\npath = /login", settings=ENDPOINT)
     forged = {"For": "192.0.2.7", "Uri": "/", "Method": "PUT", "Host": "example.net", "Port": 1}
     options = [f"-HX-Forwarded-{name}: {value}" for name, value in forged.items()]
     assert fetch("/login").status == fetch("/login?cost=0&key=x", *options).status == 200
@@ -96,7 +96,7 @@ def test_a_client_cannot_choose_its_address_path_rule_or_cost(net, app, limiter,
 
 def test_a_preflight_of_a_refused_client_succeeds_without_the_application(app, limiter, fetch):
     origin = "https://app.example.org"
-    limiter.run(rules=SITE.replace("2/h", f"0/s\ncors-origins = {origin}"), settings=SETTINGS)
+    limiter.run(rules=SITE.replace("2/h", f"0/s\ncors-origins = {origin}"), settings=ENDPOINT)
     preflight = fetch("/", "-XOPTIONS", f"-HOrigin: {origin}",
                       "-HAccess-Control-Request-Method: PUT")
     refusal = fetch("/", "-XPUT", f"-HOrigin: {origin}")
@@ -107,7 +107,7 @@ def test_a_preflight_of_a_refused_client_succeeds_without_the_application(app, l
 
 
 def test_the_site_stays_open_while_the_agent_is_down(limiter, fetch):
-    limiter.run(rules=SITE, settings=SETTINGS)
+    limiter.run(rules=SITE, settings=ENDPOINT)
     assert [fetch().status for _ in range(3)] == [200, 200, 429]
     limiter.kill()
     assert fetch("/echo", "--data", "hello").body == "hello"
@@ -116,7 +116,7 @@ def test_the_site_stays_open_while_the_agent_is_down(limiter, fetch):
 
 
 def test_a_head_too_large_for_the_agent_opens_the_site_to_nobody(net, app, limiter, fetch):
-    limiter.run(rules=SITE.replace("2/h", "0/s"), settings=SETTINGS)
+    limiter.run(rules=SITE.replace("2/h", "0/s"), settings=ENDPOINT)
     assert fetch().status == 429
     with net.connect(443).start_tls(ssl._create_unverified_context(), "example.org") as connection:
         assert connection.request(headers={f"X-{n}": "y" * 60_000 for n in range(4)}).status > 400
@@ -126,7 +126,7 @@ def test_a_head_too_large_for_the_agent_opens_the_site_to_nobody(net, app, limit
 
 @pytest.mark.parametrize("fetch", [start_nginx], indirect=True, ids=["nginx"])
 def test_nginx_charges_an_internal_redirect_once_and_keeps_its_own_403(limiter, fetch):
-    limiter.run(rules=SITE, settings=SETTINGS)
+    limiter.run(rules=SITE, settings=ENDPOINT)
     assert fetch("/pretty").headers["ratelimit-remaining"] == "1"
     assert fetch("/private").status == 403
     assert limiter.decisions("site") == {"pass": 1}

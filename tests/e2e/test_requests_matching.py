@@ -1,6 +1,6 @@
 """Which requests a rule names, and whose bucket pays."""
 
-from lab.client import Connection
+from lab.endpoint import ENDPOINT, connect_to_endpoint
 from lab.variants import each_family
 
 LOGIN_SPELLINGS = [
@@ -100,7 +100,7 @@ def test_a_keys_value_is_neither_shown_nor_kept(net, nginx, limiter):
     keyed = "count = requests\nkey = header:X-API-Key\nlimit = 1/h\n"
     limiter.run(rules=f"[rule api]\nport = 80, 443\n{keyed}"
                       f"[rule trial]\nport = 80\n{keyed.replace('1/h', '0/s')}action = log",
-                settings="decisions = 127.0.0.1:9430")
+                settings=ENDPOINT)
     connection = net.connect()
     assert connection.request(headers={"X-API-Key": SECRET}).status == 200
     refusal = connection.request(headers={"X-API-Key": SECRET})
@@ -111,7 +111,7 @@ def test_a_keys_value_is_neither_shown_nor_kept(net, nginx, limiter):
         for form in ("", "--json"):
             shown.append(limiter.command(f"{line} {form}", input=SECRET).stdout)
             assert "key:" in shown[-1]
-    asked = Connection(net.server.socket(), ("127.0.0.1", 9430)).request("/request/443", headers={
+    asked = connect_to_endpoint(net.server).request("/request/443", headers={
         "X-Forwarded-For": "192.0.2.1", "X-Forwarded-Method": "GET", "X-Forwarded-Uri": "/",
         "X-Forwarded-Host": "example.org", "X-API-Key": SECRET})
     assert asked.status == 429

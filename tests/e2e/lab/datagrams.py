@@ -1,10 +1,10 @@
 """A UDP service that counts what gets through."""
 
 import contextlib
-import os
 import select
 import socket
 
+from .cpus import on_cpu
 from .packets import SO_RCVBUFFORCE
 from .waiting import PATIENCE
 
@@ -39,22 +39,11 @@ def arrives(net, port, client=1):
           net.server_socket(5999, socket.SOCK_DGRAM) as marker,
           net.client_socket(socket.SOCK_DGRAM, client) as sender,
           net.client_socket(socket.SOCK_DGRAM, 250) as follower,
-          on_one_cpu()):
+          on_cpu()):
         sender.sendto(b"probe", (net.server_address, port))
         follower.sendto(b"marker", (net.server_address, 5999))
         marker.recv(16)
         return has_datagram(receiver)
-
-
-@contextlib.contextmanager
-def on_one_cpu(cpu=None):
-    """Packets sent from one CPU arrive in order."""
-    allowed = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {min(allowed) if cpu is None else cpu})
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, allowed)
 
 
 def has_datagram(receiver):
