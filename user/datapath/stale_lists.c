@@ -8,7 +8,8 @@ static bool differ(struct entries *wanted, const struct entries *live)
 {
     entries_sort(wanted);
     return wanted->count != live->count ||
-           (live->count && memcmp(wanted->items, live->items, live->count * sizeof(struct entry)));
+           (live->count &&
+            memcmp(wanted->items, live->items, live->count * sizeof(struct entry)) != 0);
 }
 
 static bool lists_differ(const struct instance *instance, const struct settings *settings)
