@@ -56,6 +56,7 @@ def test_a_refused_syn_from_the_port_of_a_closed_spliced_connection(net, app, li
 
 @pytest.mark.parametrize("chunk", [100, 2048])
 def test_an_upload_in_small_chunks_does_not_stall(net, app, limiter, chunk):
+    conditions.keep_order(net.server)
     limiter.attach(rules=RULES)
     body = payload(2_000_000)
     stream = chunked(*(body[at:at + chunk] for at in range(0, len(body), chunk)))
@@ -139,6 +140,7 @@ def test_an_old_tunnel_that_opens_after_the_attach_is_not_held_by_a_path_rule(ne
 
 
 def test_a_pipeline_of_admitted_requests_does_not_stall(net, nginx, limiter):
+    conditions.keep_order(net.server)
     limiter.attach(rules=RULES)
     connection = net.connect()
     connection.send(request_bytes(headers={"X-Padding": "x" * 600}) * 500)

@@ -102,3 +102,9 @@ def reorder(router, percent):
                 numgen random mod 100 < {percent} meta priority set 1:2
             }}
         }}""")
+
+
+def keep_order(host):
+    """A veth reorders what two CPUs send at once. With this, one CPU receives it all."""
+    host.run("unshare", "--mount", "sh", "-c",
+             "mount -t sysfs sysfs /sys && echo 1 >/sys/class/net/eth0/queues/rx-0/rps_cpus")
