@@ -221,13 +221,17 @@ def test_limits_and_commands_outlast_a_killed_agent(net, limiter, app):
 
 
 @each_mode
-def test_the_agent_guards_an_interface_that_is_made_anew(net, limiter, mode):
+def test_the_agent_guards_an_interface_that_is_made_anew_or_loses_its_qdisc(net, limiter, mode):
     limiter.run(rules=CLOSED_RULE)
     net.server.ip("link delete dev eth0")
     assert modes(limiter) == {"eth0": "absent"}
     net.join(SERVER_LINK, net.server, "eth0", net.client, "eth0")
     route_via(net.server, SERVER_LINK, 2)
     wait_until(lambda: modes(limiter) == {"eth0": mode}, "eth0 to be guarded")
+    assert not arrives(net, CLOSED)
+
+    net.server.run("tc", "qdisc", "delete", "dev", "eth0", "clsact")
+    wait_until(lambda: modes(limiter) == {"eth0": mode}, "eth0 to be guarded again")
     assert not arrives(net, CLOSED)
 
 

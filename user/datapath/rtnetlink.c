@@ -64,8 +64,8 @@ const struct nlattr *rtnetlink_find_nested(const struct nlattr *nest, u16 type)
 int rtnetlink_subscribe_to_links(void)
 {
     struct sockaddr_nl groups = {.nl_family = AF_NETLINK,
-                                 .nl_groups =
-                                     RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR};
+                                 .nl_groups = RTMGRP_LINK | RTMGRP_TC | RTMGRP_IPV4_IFADDR |
+                                              RTMGRP_IPV6_IFADDR};
     AUTO_CLOSE int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_ROUTE);
 
     if (fd < 0 || bind(fd, (struct sockaddr *)&groups, sizeof(groups)))

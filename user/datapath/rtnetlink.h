@@ -22,7 +22,8 @@ int rtnetlink_ask(struct rtnetlink_request *request, mnl_cb_t reader, void *argu
 const struct nlattr *rtnetlink_find(const struct nlmsghdr *message, size_t fixed_size, u16 type);
 const struct nlattr *rtnetlink_find_nested(const struct nlattr *nest, u16 type);
 
-/* A socket that hears when an interface or address comes, goes or changes. It reports nothing. */
+/* A socket that hears of changes to interfaces, addresses, qdiscs and filters. It reports nothing.
+ */
 int rtnetlink_subscribe_to_links(void);
 
 /* Whether it has heard anything since the last call. */
