@@ -19,6 +19,7 @@
 #define IDLE_SPLICED_FLOW_NS (86400 * NS_PER_SECOND)
 
 #define PROBE_PATIENCE_MS 150
+#define PROBE_ANSWER_GAP_MS 550 /* past net.ipv4.tcp_invalid_ratelimit */
 #define ADOPTED_ACK_RANGE (1 << 24)
 #define HANDSHAKE_SEQ_RANGE (1 << 16)
 
@@ -270,6 +271,12 @@ STAGE int adopt_connection(struct __sk_buff *skb, struct workspace *work, struct
         work->handshake =
             (struct handshake){.probed_at_ms = now_ms, .mss = DEFAULT_MSS, .adopted = true};
         table_put(&handshakes, packet->key, work, &work->handshake, BPF_ANY);
+    } else if (!awaited->probed_again && *port_state & PORT_ANSWERS) {
+        /* The stack answers one probe in half a second, so silence at first proves nothing. */
+        if (now_ms - awaited->probed_at_ms > PROBE_ANSWER_GAP_MS) {
+            awaited->probed_again = true;
+            awaited->probed_at_ms = now_ms;
+        }
     } else if (!awaited->server_answered && now_ms - awaited->probed_at_ms > PROBE_PATIENCE_MS) {
         /* The server's packets leave by a device that we do not guard, so we cannot read this. */
         if (is_read && !awaited->given_up)

@@ -4,6 +4,8 @@
 #include "sightings.h"
 #include "verdict_cache.h"
 
+#define SYNS_LOOKED_AT 64 /* for each cached verdict */
+
 INLINE u16 service_for(const struct config *config, const struct packet *packet)
 {
     if (LIKELY(packet->kind == PACKET_TCP))
@@ -79,8 +81,9 @@ INLINE bool passes_lists_and_rules(struct workspace *work, const struct control 
 INLINE bool is_spared(const struct cached_verdict *verdict, const struct control *control,
                       const struct packet *packet)
 {
+    /* Past this the sender is flooding, and not worth a look at a table too big for the cache. */
     if (verdict->syn_only)
-        return is_resent_syn(sighting_of(packet), packet);
+        return verdict->pending < SYNS_LOOKED_AT && is_resent_syn(sighting_of(packet), packet);
     if (LIKELY(!calls_out(control, packet)) || verdict->reason >= MAX_RULES)
         return false;
     const struct sighting *sighting = sighting_of(packet);

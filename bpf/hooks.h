@@ -5,8 +5,6 @@
 
 #include "view.h"
 
-#define LOOPBACK_IFINDEX 1
-
 /* TC_ACT_OK would keep the packet from other people's filters. */
 #define TC_PASS TC_ACT_UNSPEC
 #define TC_DROP TC_ACT_SHOT

@@ -151,6 +151,7 @@ struct handshake {
     u32 probed_at_ms;
     u16 window;
     u16 mss;
+    bool probed_again;
     bool given_up;
     bool server_answered;
     bool adopted; /* it began before we looked */

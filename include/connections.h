@@ -28,6 +28,7 @@ INLINE u64 connection_key(const struct hash_seed *seed, const struct endpoints *
     return connection_key_from(pair_hash(hash_address(seed, &ends->client), ends), ends);
 }
 
+#define LOOPBACK_IFINDEX 1
 #define MAX_VLAN_TAGS 2
 
 /* The way back to a client. */

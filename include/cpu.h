@@ -7,7 +7,7 @@
 #include "base.h"
 #include "vocabulary.h"
 
-#define DECISION_CALLERS 2 /* the agent and the CLI */
+#define DECISION_CALLERS 1 /* the agent's workers take turns */
 
 /* Things that happen to no rule in particular. */
 enum tally {

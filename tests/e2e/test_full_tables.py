@@ -125,6 +125,14 @@ def test_connections_that_lose_their_entries_neither_hang_nor_escape(net, app, l
     assert limiter.metrics().total("xdp429_flow_overflows_total") >= 4
 
 
+def test_a_connection_that_is_evicted_twice_in_a_row_does_not_escape(net, app, limiter):
+    limiter.attach(rules=SPLICING_RULES, settings="max-connections = 16")
+    *_, spare = [net.connect() for _ in range(17)]
+    for path, status in (("/", 200), ("/refused", 429)):
+        fill(limiter, "spare_flows")
+        assert spare.request(path).status == status
+
+
 def test_a_connection_whose_handshake_was_evicted_is_still_counted(net, app, limiter):
     limiter.attach("--port 80 --limit 2/h")
     net.client.nft("table inet hold { chain out { type filter hook output priority 0;"

@@ -5,8 +5,6 @@
 
 #include "base.h"
 
-#define LOOPBACK_IFINDEX 1
-
 struct device {
     char name[IF_NAMESIZE];
     char kind[16]; /* "veth", "vlan"; empty for hardware and lo */
