@@ -1,16 +1,7 @@
-/*
- * Finds a claim's bucket, or makes one.
- *
- * Under source churn an LRU insert is the whole cost of a packet, and it evicts a real client.
- * So once inserts outrun their budget, a source that may be forged gets a bucket only when it
- * repeats, and then pays for its first packet too.
- */
+/* Finds a claim's bucket, or makes one. */
 #pragma once
 
-#include "view.h"
-
-#define INSERTS_PER_SECOND 2000
-#define INSERT_BURST 8192
+#include "churn.h"
 
 INLINE void *bucket_table(enum bucket_table table)
 {
@@ -50,36 +41,6 @@ INLINE struct meter_log *log_of(struct workspace *work, const struct claim *clai
     return table_find(&meter_logs, claim->key);
 }
 
-/* A slot of `first_sightings` holds a print of the last new key, and a bit that stays set. */
-#define HAS_SPENT_METER 0x8000
-
-INLINE u16 *first_sighting_of(const struct claim *claim)
-{
-    struct sightings *all = the_sightings();
-
-    return all ? &TESTED(all)->first_sightings[claim->key >> (64 - FIRST_SIGHTING_BITS)] : NULL;
-}
-
-/* Whether a source that may be forged is to have a bucket yet. */
-INLINE bool earns_bucket(struct workspace *work, struct cpu *cpu, struct claim *claim, u16 *slot)
-{
-    u16 kept = *slot & HAS_SPENT_METER;
-    u16 print = (claim->key >> 16 & ~HAS_SPENT_METER) | 1;
-
-    if (*slot == (kept | print)) {
-        *slot = kept;
-        claim->owes_first = true;
-        return true;
-    }
-    if (spend_budget(&cpu->insert_budget, work->now.now_ns, INSERTS_PER_SECOND, INSERT_BURST))
-        return true;
-    /* While the churn lasts, the budget stays empty: it would only go to forged sources. */
-    cpu->insert_budget = work->now.now_ns + INSERT_BURST * (NS_PER_SECOND / INSERTS_PER_SECOND);
-    *slot = kept | print;
-    cpu->tallies[TALLY_BUCKET_DEFERRED]++;
-    return false;
-}
-
 /*
  * For a claim whose table has no bucket. Returns true if `claim->table` now has one; otherwise
  * the workspace's spare bucket stands in.
@@ -91,9 +52,8 @@ STAGE int make_bucket(struct workspace *work, struct claim *claim, bool charging
     const struct config *config = config_of(work);
     struct cpu *cpu = cpu_of(work);
     struct bucket *fresh = &work->spare_bucket;
-    u16 *slot = first_sighting_of(claim);
 
-    if (!config || !cpu || !slot)
+    if (!config || !cpu)
         return false;
     const struct quota *quota = quota_at(config, claim->quota);
     bool forgeable = work->question.stage < STAGE_OPEN;
@@ -108,12 +68,11 @@ STAGE int make_bucket(struct workspace *work, struct claim *claim, bool charging
     fresh->client = claim->client;
     fresh->quota = claim->quota;
     fresh->counts_open = work->question.stage == STAGE_OPEN;
-    const struct meter *spent =
-        *slot & HAS_SPENT_METER ? table_find(&spent_meters, claim->key) : NULL;
+    const struct meter *spent = table_find(&spent_meters, claim->key);
 
     if (spent)
         fresh->meter = *spent;
-    else if (!charging || (forgeable && !quota->shared && !earns_bucket(work, cpu, claim, slot)))
+    else if (!charging || (forgeable && !quota->shared && !earns_bucket(work, cpu, claim)))
         return false;
     fresh->born = work->now.now_ns / NS_PER_SECOND;
     cpu->tallies[TALLY_BUCKET_INSERTED]++;
@@ -148,11 +107,8 @@ INLINE struct bucket *bucket_of(struct workspace *work, struct claim *claim, boo
 INLINE void remember_spent(struct workspace *work, const struct claim *claim,
                            const struct bucket *bucket)
 {
-    u16 *slot = first_sighting_of(claim);
-
-    if (claim->table == TABLE_KEPT || !bucket->meter.state || !slot)
+    if (claim->table == TABLE_KEPT || !bucket->meter.state)
         return;
-    *slot |= HAS_SPENT_METER;
     struct meter *copy = table_find(&spent_meters, claim->key);
 
     if (!copy) {

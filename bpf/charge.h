@@ -159,7 +159,12 @@ STAGE int charge_in_full(struct workspace *work, struct claim *claim, struct buc
 
     if (claim->owes_first)
         meter_force(&bucket->meter, log, rate, work->question.cost, instant_from(&work->now), 0);
-    if (!take_from_meter(work, &bucket->meter, log, rate))
+    bool admitted = take_from_meter(work, &bucket->meter, log, rate);
+
+    /* Forged sources do repeat once by chance, often enough to mark every slot. */
+    if (needs_marking(work, claim, bucket) && (!admitted || !claim->owes_first || bucket->passed))
+        mark_in_use(work, claim, quota, bucket);
+    if (!admitted)
         return note_refusal(work, claim, bucket);
     if (rule->action != ACTION_LOG)
         work->ruling.delay_ns = larger(work->ruling.delay_ns, work->reading.delay_ns);
@@ -172,7 +177,7 @@ INLINE bool charge_claim(struct workspace *work, const struct rule *rule, const 
 {
     struct bucket *bucket = look_up_bucket(claim->table, claim->key);
 
-    if (LIKELY(bucket &&
+    if (LIKELY(bucket && !claim->owes_first && !needs_marking(work, claim, bucket) &&
                meter_take_tokens(&bucket->meter, rate, work->question.cost, work->now.now_ns)))
         return note_taken(work, rule, claim, bucket);
     return charge_in_full(work, claim, bucket, true);

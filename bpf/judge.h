@@ -306,7 +306,8 @@ INLINE bool judge_by_one_in(struct workspace *work, const struct control *contro
         work->now = (struct instant){coarse_now(cpu), control->wall_offset_ns};
     else
         read_clock(work, control);
-    charge_claim(work, rule, &quota->rate, claim);
+    if (!passes_as_stranger(work, cpu, quota, claim))
+        charge_claim(work, rule, &quota->rate, claim);
     if (work->ruling.refused)
         return false;
     if (UNLIKELY(claim->as_known_client) && !claim->refused)

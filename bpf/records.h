@@ -132,6 +132,12 @@ struct allowance {
     u64 tls;
 };
 
+/* Shared by the buckets whose keys begin alike. */
+struct first_sighting {
+    u16 print;        /* of the last key that was admitted with no bucket */
+    u16 marked_until; /* the period in which they will all be full again; 0 for never marked */
+};
+
 #define SIGHTING_BITS 16
 #define FIRST_SIGHTING_BITS 18
 #define ALLOWANCE_BITS 14
@@ -139,7 +145,7 @@ struct allowance {
 /* Direct-mapped tables, which a flood can overwrite but cannot make slow. */
 struct sightings {
     struct sighting connections[1 << SIGHTING_BITS];
-    u16 first_sightings[1 << FIRST_SIGHTING_BITS];
+    struct first_sighting first_sightings[1 << FIRST_SIGHTING_BITS];
     struct allowance allowances[1 << ALLOWANCE_BITS];
 };
 

@@ -18,6 +18,9 @@
 #define MAX_BLOBS 16
 #define PORTS 65536
 
+#define PERIOD_SHIFT 33 /* a period is 8.6 s of CLOCK_MONOTONIC */
+#define MAX_FILL_PERIODS 0x7000
+
 /* A run of entries in one of the config's pools. An empty run matches everything. */
 struct run {
     u16 first;
@@ -29,7 +32,8 @@ struct quota {
     struct rate rate; /* for open connections only `rate.limit` is read */
     u64 salt;         /* the same for as long as its buckets keep their meaning; 0 when unused */
     u16 rule;
-    bool shared; /* one bucket, at address zero, for all: `key = global` or a shared plan */
+    u16 fill_periods; /* more than any of its buckets takes to fill; 0 if too long, or never */
+    bool shared;      /* one bucket, at address zero, for all: `key = global` or a shared plan */
     bool coarse; /* a packet or byte token bucket whose burst holds four kernel ticks of refill */
 };
 

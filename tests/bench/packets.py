@@ -66,13 +66,17 @@ def crowds(session):
     """Floods from many sources: time for each packet, above a bare drop"""
     forged = FLOOD.but(traffic=Traffic(24, WITH_OFFENDER), check=only_offender_refused,
                        packets=300_000)
-    return against_textbook(session, [
-        ("XDP, 65,536 sources", FLOOD.but(traffic=Traffic(16), packets=2_000_000), 3),
-        ("XDP, 1 M sources, Zipf", FLOOD.but(traffic=Traffic(20, ZIPF)), 3),
+    yield from against_textbook(session, [
         ("XDP, 16 M forged sources and an offender", forged, 4),
         ("TC, 16 M forged sources and an offender", forged.but(hook="tc"), 4),
         ("TC, the same as SYNs, connection rule that answers",
          forged.but(hook="tc", rule="count = connections"), 4),
+    ])
+    # A fresh instance, whose tables these fill with real clients.
+    yield from against_textbook(session, [
+        ("XDP, 65,536 sources", FLOOD.but(traffic=Traffic(16), packets=2_000_000), 3),
+        ("XDP, 1 M sources, Zipf", FLOOD.but(traffic=Traffic(20, ZIPF)), 3),
+        ("XDP, 16 M forged sources, while those clients are still active", forged, 4),
     ])
 
 

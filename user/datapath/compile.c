@@ -97,6 +97,17 @@ struct compiler {
     size_t pattern_count;
 };
 
+/* Twice the time, for debt and for the sliding window's second half. */
+static u16 fill_periods(const struct rate *rate)
+{
+    if (!rate->capacity)
+        return 0;
+
+    wide periods = ((wide)2 * rate->capacity * rate->window_ns / rate->limit >> PERIOD_SHIFT) + 2;
+
+    return periods <= MAX_FILL_PERIODS ? periods : 0;
+}
+
 static bool is_coarse(const struct rule_spec *rule, const struct rate *rate)
 {
     return rule_counts_traffic(rule) && rate->algorithm == ALGORITHM_TOKEN_BUCKET &&
@@ -124,6 +135,7 @@ static int compile_quota(struct compiler *compiler, const struct rule_spec *rule
     quota->salt = plan ? plan_salt(rule, plan) : rule_salt(rule);
     quota->rule = slot;
     quota->shared = rule->key.kind == KEY_GLOBAL || (plan && plan->shared);
+    quota->fill_periods = fill_periods(&quota->rate);
     quota->coarse = is_coarse(rule, &quota->rate);
     if (reply->cors_origins.count)
         interest_want(&config->interest, HTTP_WANT_ORIGIN);

@@ -1,0 +1,102 @@
+/*
+ * Under a churn of forged sources an LRU insert is the whole cost of a packet, and it evicts a
+ * real client. So once inserts outrun their budget, a source gets a bucket only when it repeats,
+ * and then pays for its first packet too.
+ *
+ * Even a lookup that misses is dear in a full table. So each bucket in use marks its slot for as
+ * long as it could take to fill, and during a churn a source with an unmarked slot is not looked
+ * up.
+ */
+#pragma once
+
+#include "view.h"
+
+#define INSERTS_PER_SECOND 2000
+#define INSERT_BURST 8192
+#define INSERT_BUDGET_NS (INSERT_BURST * (NS_PER_SECOND / INSERTS_PER_SECOND))
+#define CHURN_GAP_NS (5 * NS_PER_MS) /* a churn is over after this long with no new source */
+
+INLINE struct first_sighting *first_sighting_of(const struct claim *claim)
+{
+    struct sightings *all = the_sightings();
+
+    return all ? &TESTED(all)->first_sightings[claim->key >> (64 - FIRST_SIGHTING_BITS)] : NULL;
+}
+
+INLINE u16 current_period(const struct workspace *work)
+{
+    return work->now.now_ns >> PERIOD_SHIFT;
+}
+
+INLINE bool is_marked(const struct first_sighting *slot, u16 period)
+{
+    return slot->marked_until && (u16)(slot->marked_until - period) <= MAX_FILL_PERIODS;
+}
+
+INLINE bool needs_marking(const struct workspace *work, const struct claim *claim,
+                          const struct bucket *bucket)
+{
+    return claim->table == TABLE_UNPROVEN && bucket->marked_in != (current_period(work) | 0x8000);
+}
+
+INLINE void mark_in_use(const struct workspace *work, const struct claim *claim,
+                        const struct quota *quota, struct bucket *bucket)
+{
+    struct first_sighting *slot = first_sighting_of(claim);
+    u16 period = current_period(work);
+
+    bucket->marked_in = period | 0x8000; /* never 0, which a new bucket has */
+    if (slot &&
+        (!is_marked(slot, period) || (u16)(slot->marked_until - period) < quota->fill_periods))
+        slot->marked_until = larger((u16)(period + quota->fill_periods), 1);
+}
+
+INLINE u16 print_of(const struct claim *claim)
+{
+    return claim->key >> 16 | 1;
+}
+
+INLINE bool repeats(struct first_sighting *slot, struct claim *claim)
+{
+    if (slot->print != print_of(claim))
+        return false;
+    slot->print = 0;
+    claim->owes_first = true;
+    return true;
+}
+
+INLINE void defer_bucket(const struct workspace *work, struct cpu *cpu, struct first_sighting *slot,
+                         const struct claim *claim)
+{
+    slot->print = print_of(claim);
+    /* While the churn lasts the budget stays empty: it would only go to forged sources. */
+    cpu->insert_budget = work->now.now_ns + INSERT_BUDGET_NS + CHURN_GAP_NS;
+    cpu->tallies[TALLY_BUCKET_DEFERRED]++;
+}
+
+/* For a source that may be forged, and has no bucket: whether it is to have one yet. */
+INLINE bool earns_bucket(const struct workspace *work, struct cpu *cpu, struct claim *claim)
+{
+    struct first_sighting *slot = first_sighting_of(claim);
+
+    if (!slot || claim->owes_first || repeats(slot, claim) ||
+        spend_budget(&cpu->insert_budget, work->now.now_ns, INSERTS_PER_SECOND, INSERT_BURST))
+        return true;
+    defer_bucket(work, cpu, slot, claim);
+    return false;
+}
+
+/* Whether the claim is admitted on sight, as a fresh meter would admit it. */
+INLINE bool passes_as_stranger(const struct workspace *work, struct cpu *cpu,
+                               const struct quota *quota, struct claim *claim)
+{
+    if (LIKELY(cpu->insert_budget <= work->now.now_ns + INSERT_BUDGET_NS) ||
+        claim->table != TABLE_UNPROVEN || !quota->fill_periods)
+        return false;
+    struct first_sighting *slot = first_sighting_of(claim);
+
+    if (!slot || is_marked(slot, current_period(work)) || repeats(slot, claim))
+        return false;
+    defer_bucket(work, cpu, slot, claim);
+    return true;
+}
