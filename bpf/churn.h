@@ -28,6 +28,12 @@ INLINE u16 current_period(const struct workspace *work)
     return work->now.now_ns >> PERIOD_SHIFT;
 }
 
+/* Never 0, which a new bucket has. */
+INLINE u8 period_stamp(const struct workspace *work)
+{
+    return current_period(work) | 0x80;
+}
+
 INLINE bool is_marked(const struct first_sighting *slot, u16 period)
 {
     return slot->marked_until && (u16)(slot->marked_until - period) <= MAX_FILL_PERIODS;
@@ -36,7 +42,7 @@ INLINE bool is_marked(const struct first_sighting *slot, u16 period)
 INLINE bool needs_marking(const struct workspace *work, const struct claim *claim,
                           const struct bucket *bucket)
 {
-    return claim->table == TABLE_UNPROVEN && bucket->marked_in != (current_period(work) | 0x8000);
+    return claim->table == TABLE_UNPROVEN && bucket->marked_in != period_stamp(work);
 }
 
 INLINE void mark_in_use(const struct workspace *work, const struct claim *claim,
@@ -45,7 +51,7 @@ INLINE void mark_in_use(const struct workspace *work, const struct claim *claim,
     struct first_sighting *slot = first_sighting_of(claim);
     u16 period = current_period(work);
 
-    bucket->marked_in = period | 0x8000; /* never 0, which a new bucket has */
+    bucket->marked_in = period_stamp(work);
     if (slot &&
         (!is_marked(slot, period) || (u16)(slot->marked_until - period) < quota->fill_periods))
         slot->marked_until = larger((u16)(period + quota->fill_periods), 1);

@@ -14,7 +14,7 @@ struct bucket {
     u32 born;       /* seconds of CLOCK_MONOTONIC */
     u32 refused_at; /* likewise; 0 for never */
     u16 quota;
-    u16 marked_in;    /* the period in which it last marked itself as in use */
+    u8 marked_in;     /* the low bits of the period in which it last marked itself as in use */
     bool counts_open; /* it deletes itself when the last connection closes */
     u32 fleet_memory; /* see limiter/fold.h */
 };

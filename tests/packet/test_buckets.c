@@ -107,6 +107,24 @@ static void forged_sources_at_ten_times_the_table_free_no_offender(void **state)
     assert_true(rig_tally(TALLY_BUCKET_DEFERRED) > 0);
 }
 
+static void during_a_churn_old_and_new_clients_get_exactly_their_limit(void **state)
+{
+    unsigned passes = 0;
+
+    (void)state;
+    rig_load(DNS "limit = 3/h\n");
+    passes += rig_send(&query, 1);
+    for (unsigned round = 0; round < 6; round++) {
+        /* As in a churn. */
+        for (unsigned cpu = 0; cpu < rig_instance->cpu_count + DECISION_CALLERS; cpu++)
+            rig_instance->cpus[cpu].insert_budget = ~0ULL >> 1;
+        passes += rig_send(&query, 1);
+    }
+    assert_int_equal(passes, 3);
+    assert_int_equal(rig_tally(TALLY_BUCKET_DEFERRED), 0);
+    assert_int_equal(rig_send(&(struct description){"203.0.113.9", QUERY}, 10), 3);
+}
+
 static void *send_many(void *passed)
 {
     *(unsigned *)passed = rig_send(&query, 20000);
@@ -135,6 +153,7 @@ int main(void)
         cmocka_unit_test(a_packet_larger_than_the_burst_gets_through_once),
         cmocka_unit_test(a_syn_sent_again_is_free_until_its_handshake_ends),
         cmocka_unit_test(forged_sources_at_ten_times_the_table_free_no_offender),
+        cmocka_unit_test(during_a_churn_old_and_new_clients_get_exactly_their_limit),
         cmocka_unit_test(two_cpus_share_one_bucket_exactly),
     };
 

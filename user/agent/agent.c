@@ -100,6 +100,7 @@ static int follow_links(struct crew *crew)
         instance_guard_interfaces(crew->instance);
         file_lists_follow_addresses(crew->instance);
         instance_unlock(crew->instance);
+        malloc_trim(0);
     }
     if (sandbox_is_linked(&crew->sandbox))
         return 0;
