@@ -153,8 +153,10 @@ STAGE int refuse_syn(struct __sk_buff *skb, struct workspace *work)
 
     if (!control || !config || !cpu || !allowance)
         return TC_DROP;
-    if (work->ruling.drops || !may_answer(skb, work, cpu, allowance))
-        return drop_refused(work), TC_DROP;
+    if (work->ruling.drops || !may_answer(skb, work, cpu, allowance)) {
+        drop_refused(work);
+        return TC_DROP;
+    }
     u8 protocol = service_at(config, work->packet.service)->protocol;
     bool tls = protocol == PROTOCOL_HTTPS &&
                rule_at(config, quota_at(config, work->ruling.quota)->rule)->has_certificate;
@@ -172,8 +174,10 @@ STAGE int refuse_syn(struct __sk_buff *skb, struct workspace *work)
         note_closed(allowance, work->now.now_ns);
     cpu->tallies[TALLY_DIVERTED] += diverted;
     cpu->tallies[TALLY_RESPONDER_OVERFLOW] += has_agent && !diverted;
-    if (tls && !diverted)
-        return drop_refused(work), TC_DROP;
+    if (tls && !diverted) {
+        drop_refused(work);
+        return TC_DROP;
+    }
     count_refusal(work, VERDICT_REJECT);
     read_tcp_options(skb, work);
     struct divert *divert = draft_divert(skb, work,

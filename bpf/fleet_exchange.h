@@ -25,8 +25,10 @@ STAGE int attempt_fold(struct bucket *bucket, const struct rate *rate, struct fo
         return false;
     fold->unshared = unshared > 0 ? (u64)unshared / UNSHARED_UNIT : 0;
     fold->memory = bucket->fleet_memory;
-    if (step == FLEET_MEASURE)
-        return state_measure(state, rate, fold), true;
+    if (step == FLEET_MEASURE) {
+        state_measure(state, rate, fold);
+        return true;
+    }
     u64 next =
         step == FLEET_RAISE ? state_raised(state, rate, fold) : state_folded(state, rate, fold);
 

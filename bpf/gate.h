@@ -33,9 +33,16 @@ INLINE bool admits_syn(struct workspace *work, struct cpu *cpu, const struct ser
     return true;
 }
 
-/* For a packet that no cached verdict settles. */
-INLINE bool passes_lists_and_rules(struct workspace *work, const struct control *control,
-                                   const struct config *config)
+/* The gate takes up to three looks at a packet, each dearer than the last. */
+enum outlook {
+    OUTLOOK_PASS,
+    OUTLOOK_DROP,
+    OUTLOOK_UNSURE,
+};
+
+/* Lists, bans and packet rules. */
+INLINE enum outlook second_look(struct workspace *work, const struct control *control,
+                                const struct config *config)
 {
     const struct packet *packet = &work->packet;
     struct cpu *cpu = cpu_of(work);
@@ -43,20 +50,24 @@ INLINE bool passes_lists_and_rules(struct workspace *work, const struct control 
     enum standing standing = standing_of(work, config, &packet->ends.client);
 
     if (!cpu || is_never_limited(standing))
-        return true;
-    if (standing != STANDING_UNLISTED)
-        return cache_listed(work, tally_for_listed(standing)), false;
+        return OUTLOOK_PASS;
+    if (standing != STANDING_UNLISTED) {
+        cache_listed(work, tally_for_listed(standing));
+        return OUTLOOK_DROP;
+    }
     if (!packet->service)
-        return true;
+        return OUTLOOK_PASS;
     ask_about_packet(work, STAGE_PACKET);
-    if (UNLIKELY(service->flags & SERVICE_BANS) && is_banned(work))
-        return cache_listed(work, TALLY_AUTO_BANNED), false;
+    if (UNLIKELY(service->flags & SERVICE_BANS) && is_banned(work)) {
+        cache_listed(work, TALLY_AUTO_BANNED);
+        return OUTLOOK_DROP;
+    }
     bool counts_syns = service_has_stage(service, STAGE_CONNECTION);
     struct sighting *sighting =
         counts_syns || calls_out(control, packet) ? sighting_of(packet) : NULL;
 
     if (sighting && spend_reply_credit(sighting, cpu, packet))
-        return true;
+        return OUTLOOK_PASS;
     /* The handshake is over, so the same SYN again would be a new connection. */
     if (sighting && sighting->kind == SIGHTING_SYN && packet->flags & TCP_ACK)
         sighting->kind = SIGHTING_NONE;
@@ -64,17 +75,27 @@ INLINE bool passes_lists_and_rules(struct workspace *work, const struct control 
         /* Inline, since a call costs as much as the lookup on some processors. */
         if (has_one_rule(service, STAGE_PACKET)
                 ? !judge_by_one_in(work, control, config, cpu, first_rule(service, STAGE_PACKET))
-                : !judge_by_all(work))
-            return drop_refused(work), false;
+                : !judge_by_all(work)) {
+            drop_refused(work);
+            return OUTLOOK_DROP;
+        }
         if (packet->kind == PACKET_UDP)
             note_inbound(work, cpu);
     }
-    if (!counts_syns || !is_syn(packet) || service->flags & SERVICE_ANSWERS)
-        return true;
+    return counts_syns && is_syn(packet) && !(service->flags & SERVICE_ANSWERS) ? OUTLOOK_UNSURE
+                                                                                : OUTLOOK_PASS;
+}
+
+/* For a SYN whose connection rules only drop. */
+INLINE enum outlook third_look(struct workspace *work, const struct config *config)
+{
+    struct cpu *cpu = cpu_of(work);
+
     ask_about_packet(work, STAGE_CONNECTION);
-    if (!admits_syn(work, cpu, service))
-        return drop_refused(work), false;
-    return true;
+    if (!cpu || admits_syn(work, cpu, service_at(config, work->packet.service)))
+        return OUTLOOK_PASS;
+    drop_refused(work);
+    return OUTLOOK_DROP;
 }
 
 /* An admitted connection's SYN, and a reply to the host, are not part of their sender's flood. */
@@ -103,12 +124,6 @@ INLINE bool dropped_by_cache(struct workspace *work, const struct control *contr
     return true;
 }
 
-enum outlook {
-    OUTLOOK_PASS,
-    OUTLOOK_DROP,
-    OUTLOOK_JUDGE, /* by passes_lists_and_rules() */
-};
-
 /* Settles a flood, and what nothing names, without a call. The packet's service must be set. */
 INLINE enum outlook first_look(struct workspace *work, const struct control *control,
                                const struct config *config)
@@ -133,6 +148,6 @@ INLINE enum outlook first_look(struct workspace *work, const struct control *con
 
     /* The packet and connection stages come first, and the later ones are not the gate's. */
     return service->stage_start[STAGE_OPEN] || service->flags & SERVICE_BANS || config->has_lists
-               ? OUTLOOK_JUDGE
+               ? OUTLOOK_UNSURE
                : OUTLOOK_PASS;
 }

@@ -195,8 +195,10 @@ INLINE int lock_for_reading(struct __sk_buff *skb, struct workspace *work, struc
     struct progress *progress = &work->progress;
 
     /* The stack takes an urgent byte out of the stream, so it would read another request. */
-    if (UNLIKELY(work->packet.flags & TCP_URG) && flow->mode == FLOW_HTTP)
-        return tally(work, TALLY_BAD_FRAMING), abort_flow(skb, work, flow);
+    if (UNLIKELY(work->packet.flags & TCP_URG) && flow->mode == FLOW_HTTP) {
+        tally(work, TALLY_BAD_FRAMING);
+        return abort_flow(skb, work, flow);
+    }
     if (!config)
         return TC_DROP;
     progress->standing = standing_of(work, config, &work->packet.ends.client);
@@ -252,8 +254,10 @@ STAGE int begin_inbound(struct __sk_buff *skb, struct workspace *work, struct fl
     /* The client has bytes that left by a device we do not guard, so we have lost our place. */
     if (UNLIKELY(packet->flags & TCP_ACK && seq == flow->client_end &&
                  seq_before(flow->sent_seq, ack)) &&
-        (is_read || flow->identity.spliced))
-        return tally(work, TALLY_ONE_WAY), abort_flow(skb, work, flow);
+        (is_read || flow->identity.spliced)) {
+        tally(work, TALLY_ONE_WAY);
+        return abort_flow(skb, work, flow);
+    }
     if (UNLIKELY(!is_genuine(packet, flow, seq, ack)))
         return is_read ? TC_DROP : pass_shifted(skb, work, flow);
     note_ack(work, flow, ack);
@@ -261,8 +265,10 @@ STAGE int begin_inbound(struct __sk_buff *skb, struct workspace *work, struct fl
         if (seq_before(seq, flow->acked_seq) && flow->acked_seq == splice->client_seq)
             return repeat_splice(skb, work, flow);
         /* The server's answer to this would acknowledge the swallowed request too. */
-        if (splice->unacknowledged)
-            return tally(work, TALLY_WITHHELD), TC_DROP;
+        if (splice->unacknowledged) {
+            tally(work, TALLY_WITHHELD);
+            return TC_DROP;
+        }
     }
     return is_read ? lock_for_reading(skb, work, flow) : GO_ON;
 }

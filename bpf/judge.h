@@ -262,8 +262,10 @@ INLINE bool settle_claims(struct workspace *work, const struct config *config)
     if (ruling->refused || work->question.only_looks)
         return !ruling->refused;
     visit_claims(work, config, charge_each);
-    if (ruling->refused)
-        return visit_claims(work, config, refund_each), false;
+    if (ruling->refused) {
+        visit_claims(work, config, refund_each);
+        return false;
+    }
     visit_claims(work, config, admit_each);
     return true;
 }

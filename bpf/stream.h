@@ -23,10 +23,10 @@ INLINE void ask_about_stream(struct workspace *work, bool has_request)
 /* Charges one request, by address, to every rule: for what we count but cannot read. */
 INLINE bool admits_unread(struct workspace *work)
 {
-    const struct config *config = config_of(work);
-
     ask_about_stream(work, false);
-    return !config || admits_request(work, config, &work->no_forwarding, work->progress.standing);
+    int screening = screen_request(work, &work->no_forwarding, work->progress.standing);
+
+    return screening == SCREENING_JUDGE ? judge_by_all(work) : screening == SCREENING_EXEMPT;
 }
 
 /* Whether the server has answered every request so far, in full. */
@@ -192,12 +192,16 @@ STAGE int prepare_to_read(struct __sk_buff *skb, struct workspace *work, struct 
         return true;
     struct progress *progress = &work->progress;
 
-    if (UNLIKELY(flow->hold == HOLD_REFUSED))
-        return progress->request_seq = flow->held_seq, READY_TO_JUDGE;
+    if (UNLIKELY(flow->hold == HOLD_REFUSED)) {
+        progress->request_seq = flow->held_seq;
+        return READY_TO_JUDGE;
+    }
     if (!seq_before(flow->read_seq, progress->end))
         return true;
-    if (flow->reader.skip && flow->read_seq - flow->acked_seq < 4 * SKIP_STEP)
-        return skip_body(work, flow), false;
+    if (flow->reader.skip && flow->read_seq - flow->acked_seq < 4 * SKIP_STEP) {
+        skip_body(work, flow);
+        return false;
+    }
     bool held = flow->reader.skip || seq_before(flow->read_seq, progress->start);
 
     if (UNLIKELY(flow->awaiting_tunnel) && http_at_boundary(&flow->reader))
@@ -206,8 +210,10 @@ STAGE int prepare_to_read(struct __sk_buff *skb, struct workspace *work, struct 
         return true;
     if (!held && (!progress->window_open || work->window.at >= work->window.size))
         held = !open_window(skb, work, flow);
-    if (held)
-        return halt_reading(progress, HALT_WITHHOLD, flow->read_seq), true;
+    if (held) {
+        halt_reading(progress, HALT_WITHHOLD, flow->read_seq);
+        return true;
+    }
     if (!progress->in_forwarded)
         progress->request_seq = flow->read_seq;
     return READY_TO_READ;

@@ -24,8 +24,10 @@ int xdp_gate(struct xdp_md *xdp)
     work->packet.service = service_for(config, &work->packet);
     enum outlook outlook = first_look(work, control, config);
 
-    if (outlook == OUTLOOK_JUDGE)
-        return passes_lists_and_rules(work, control, config) ? XDP_PASS : XDP_DROP;
+    if (outlook == OUTLOOK_UNSURE)
+        outlook = second_look(work, control, config);
+    if (outlook == OUTLOOK_UNSURE)
+        outlook = third_look(work, config);
     return outlook == OUTLOOK_PASS ? XDP_PASS : XDP_DROP;
 }
 
@@ -67,13 +69,21 @@ INLINE bool is_followed(const struct control *control, const struct packet *pack
            control->ports[packet->ends.server_port] & PORT_FOLLOWED;
 }
 
-/* A call of its own, so that its stack is free again before a flow is read. */
-STAGE int passes_in_tc(struct workspace *work)
+/* In TC these are calls of their own, so that their stack is free again before a flow is read. */
+
+STAGE int second_look_in_tc(struct workspace *work)
 {
     const struct control *control = the_control();
     const struct config *config = work ? config_of(work) : NULL;
 
-    return !control || !config || passes_lists_and_rules(work, control, config);
+    return control && config ? second_look(work, control, config) : OUTLOOK_PASS;
+}
+
+STAGE int third_look_in_tc(struct workspace *work)
+{
+    const struct config *config = work ? config_of(work) : NULL;
+
+    return config ? third_look(work, config) : OUTLOOK_PASS;
 }
 
 /* For a TCP packet to a followed port. */
@@ -83,11 +93,15 @@ INLINE int meet_followed(struct __sk_buff *skb, struct workspace *work,
     struct packet *packet = &work->packet;
 
     hash_packet(packet, &control->seed);
-    if (UNLIKELY(skb->mark == MARK_ABORT))
-        return skb->mark = 0, abort_flow(skb, work, find_flow(control, packet));
+    if (UNLIKELY(skb->mark == MARK_ABORT)) {
+        skb->mark = 0;
+        return abort_flow(skb, work, find_flow(control, packet));
+    }
     /* We would read only its first part. */
-    if (UNLIKELY(packet->fragmented) && packet->service_flags & SERVICE_READ)
-        return tally(work, TALLY_UNREADABLE), TC_DROP;
+    if (UNLIKELY(packet->fragmented) && packet->service_flags & SERVICE_READ) {
+        tally(work, TALLY_UNREADABLE);
+        return TC_DROP;
+    }
     if (UNLIKELY(skb->mark == MARK_RELEASE))
         skb->mark = 0;
     else if (after_xdp && is_syn(packet) && dropped_by_cache(work, control))
@@ -100,8 +114,10 @@ INLINE int meet_followed(struct __sk_buff *skb, struct workspace *work,
 
 INLINE int tc_ingress(struct __sk_buff *skb, bool after_xdp)
 {
-    if (UNLIKELY(skb->mark == MARK_OURS))
-        return skb->mark = 0, TC_PASS;
+    if (UNLIKELY(skb->mark == MARK_OURS)) {
+        skb->mark = 0;
+        return TC_PASS;
+    }
     const struct control *control = the_control();
     struct workspace *work = control ? begin_run(control) : NULL;
 
@@ -118,7 +134,11 @@ INLINE int tc_ingress(struct __sk_buff *skb, bool after_xdp)
     if (!after_xdp && LIKELY(skb->mark - MARK_ABORT > MARK_RELEASE - MARK_ABORT)) {
         enum outlook outlook = first_look(work, control, config);
 
-        if (outlook == OUTLOOK_DROP || (outlook == OUTLOOK_JUDGE && !passes_in_tc(work)))
+        if (outlook == OUTLOOK_UNSURE)
+            outlook = second_look_in_tc(work);
+        if (outlook == OUTLOOK_UNSURE)
+            outlook = third_look_in_tc(work);
+        if (outlook == OUTLOOK_DROP)
             return TC_DROP;
     }
     if (packet->kind != PACKET_TCP) {
