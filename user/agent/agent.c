@@ -15,6 +15,7 @@
 
 #define TICK_NS (100 * NS_PER_MS)
 #define TICKS_PER_CHORE 10
+#define TICKS_FOR_SOCKETS 20
 
 /* A socket that cannot be opened is tried again, in silence, until it can. */
 static int move_sockets(struct crew *crew, bool silent)
@@ -40,6 +41,14 @@ static int move_sockets(struct crew *crew, bool silent)
         error = result < 0 ? result : error;
     }
     return error;
+}
+
+/* The workers of an agent that was killed hold its sockets until they have died too. */
+static int await_sockets(struct crew *crew)
+{
+    for (int tick = 0; tick < TICKS_FOR_SOCKETS && move_sockets(crew, true) == -EADDRINUSE; tick++)
+        usleep(TICK_NS / 1000);
+    return 0;
 }
 
 static void replace_all_workers(struct crew *crew)
@@ -124,7 +133,7 @@ static int start(struct crew *crew, const char *instance_name)
         return report_errno(crew->link_news, "cannot watch for new interfaces");
     instance_refresh_clock(crew->instance);
     return live_rules_read(crew->instance, &crew->live)
-               ?: apply_rules(crew) ?: open_sandbox(crew) ?: follow_links(crew) ?: crew_fill(crew);
+?: await_sockets(crew) ?: apply_rules(crew) ?: open_sandbox(crew) ?: follow_links(crew) ?: crew_fill(crew);
 }
 
 static int tick(struct crew *crew, bool with_chores)
