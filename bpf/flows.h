@@ -185,7 +185,11 @@ INLINE void draft_flow(struct __sk_buff *skb, struct workspace *work,
 
 INLINE bool completes(const struct handshake *handshake, const struct packet *packet)
 {
-    return handshake->server_answered &&
+    /* A connection that has closed still answers a late copy, but has no new bytes either way. */
+    bool is_alive = !handshake->adopted || handshake->server_spoke ||
+                    (packet->payload_size && !seq_before(packet->seq, handshake->acked_seq));
+
+    return handshake->server_answered && is_alive &&
            (packet->flags & (TCP_SYN | TCP_ACK | TCP_RST)) == TCP_ACK &&
            packet->ack - handshake->first_ack <= handshake->sent_seq - handshake->first_ack &&
            packet->seq - handshake->acked_seq + HANDSHAKE_SEQ_RANGE < 2 * HANDSHAKE_SEQ_RANGE;
@@ -332,6 +336,8 @@ STAGE int note_handshake(struct __sk_buff *skb, struct workspace *work)
         handshake->first_ack = handshake->sent_seq - ADOPTED_ACK_RANGE;
         handshake->acked_seq = packet->ack;
         handshake->window = packet->window;
+        handshake->server_spoke =
+            (handshake->server_spoke || packet->payload_size) && !(packet->flags & TCP_FIN);
     }
     handshake->server_answered = true;
     return 0;

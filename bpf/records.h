@@ -160,6 +160,7 @@ struct handshake {
     bool probed_again;
     bool given_up;
     bool server_answered;
+    bool server_spoke;
     bool adopted; /* it began before we looked */
     bool newcomer;
 };

@@ -136,6 +136,9 @@ def test_nothing_is_corrupted_refused_exceeded_or_leaked(net, app, limiter, wire
     # While its link is down, the router must not tell clients to give up.
     net.router.nft("table ip quiet { chain out { type filter hook output priority 0; "
                    "ip protocol icmp drop; }; }")
+    # With SYN cookies, the stack itself resets some connections whose first packets are lost.
+    app.socket.listen(4096)
+    net.server.sysctl("ipv4/tcp_max_syn_backlog", 8192)
     limiter.attach(rules="".join(RULES))
     limiter.agent()
     descriptors, memory = footprint(limiter)
@@ -158,17 +161,20 @@ def test_nothing_is_corrupted_refused_exceeded_or_leaked(net, app, limiter, wire
     assert 0 < abuses <= BURST + RATE * (time.monotonic() - began)
     assert [host.counter("TcpInCsumErrors") for host in (net.client, net.server)] == [0, 0]
     conditions.stop_dropping(net.router)
-    # Some abusers' last packets were lost, so time them out as a real application would.
-    for connection in app.accepted:
-        with contextlib.suppress(OSError):
-            connection.shutdown(socket.SHUT_RDWR)
 
     def entries(table):
         return limiter.metrics().total("xdp429_table_entries", table=table)
 
+    def nothing_counts_as_open():
+        # Some abusers' last packets were lost, so time them out as a real application would.
+        for connection in app.accepted:
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+        return entries("kept_buckets") == 0
+
     # Lingering flows, and those whose last packets were lost, take their time.
     patience = 180 if SECONDS > 60 else 15
-    wait_until(lambda: entries("kept_buckets") == 0, "open connections to be uncounted", patience)
+    wait_until(nothing_counts_as_open, "open connections to be uncounted", patience)
     if SECONDS > 60:
         wait_until(lambda: entries("flows") == 0, "flows to end", patience)
     wait_until(lambda: footprint(limiter)[0] <= descriptors, "descriptors to close")
