@@ -236,7 +236,9 @@ STAGE int open_flow(struct __sk_buff *skb, struct workspace *work, const struct 
     const struct service *service = service_at(config, work->packet.service);
 
     *handshake = *kept;
-    table_remove(&handshakes, work->packet.key);
+    /* Another CPU is opening it, and would be counted against it. */
+    if (table_remove(&handshakes, work->packet.key))
+        return TC_DROP;
     recognise_client(work, handshake->newcomer);
     if (!admits_open(work, config, handshake->adopted))
         return refuse_opened(skb, work, handshake, service->protocol == PROTOCOL_HTTP);

@@ -141,6 +141,8 @@ INLINE int act_on_reading(struct __sk_buff *skb, struct workspace *work, struct 
         progress->halt == HALT_REFUSED ? settle_refusal(work, flow) : REFUSAL_WITHHOLD;
 
     close_window(work, flow, flow->hold ? flow->held_seq : progress->window_seq);
+    flow->is_ending =
+        progress->halt >= HALT_RESET || refusal == REFUSAL_CLOSE || refusal == REFUSAL_SILENCE;
     unlock_flow(flow);
     switch (progress->halt) {
     case HALT_NONE:
@@ -206,6 +208,11 @@ INLINE int lock_for_reading(struct __sk_buff *skb, struct workspace *work, struc
         work->packet.service_flags & SERVICE_QUEUES && reaches_agent(skb, LISTENER_PLAIN);
     if (!lock_flow(flow))
         return TC_DROP;
+    /* While we waited, another CPU may have refused a copy of this very segment. */
+    if (UNLIKELY(flow->is_ending || work->packet.seq - flow->splice.swallowed != progress->start)) {
+        unlock_flow(flow);
+        return TC_DROP;
+    }
     if (flow->mode == FLOW_UNREAD)
         go_hunting(flow);
     progress->whole_head =

@@ -254,6 +254,7 @@ struct flow {
     bool asked_connect;
     bool asked_h2c;
     bool said_http2;
+    bool is_ending; /* its reader has seen bytes that must never go up */
     bool is_spare;
     bool has_rival; /* a refused SYN has come from the same port */
     struct forwarding forwarding;

@@ -84,9 +84,10 @@ INLINE void begin_splice(struct workspace *work, struct flow *flow)
         splice->injected_earlier = splice->injected;
     splice->server_seq = flow->sent_seq;
     splice->client_seq = flow->acked_seq;
-    splice->unacknowledged = true;
-    splice->swallowed += splice->last_swallowed;
-    splice->injected += splice->last_injected;
+    /* In this order, for a CPU that looks at another packet meanwhile, without the lock. */
+    STORE_ONCE(splice->injected, splice->injected + splice->last_injected);
+    STORE_ONCE(splice->unacknowledged, true);
+    STORE_ONCE(splice->swallowed, splice->swallowed + splice->last_swallowed);
     flow->client_end = flow->acked_seq;
     flow->identity.spliced = true;
 }

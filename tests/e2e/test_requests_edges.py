@@ -1,5 +1,7 @@
 """Followed connections at their edges: very long, oddly closed, reused or rerouted."""
 
+import multiprocessing
+import os
 import socket
 import time
 
@@ -8,6 +10,7 @@ import pytest
 from lab import conditions
 from lab.application import digest, payload
 from lab.client import chunked, request_bytes
+from lab.cpus import on_cpu
 from lab.network import CONTAINER_LINK, route_via
 from lab.nginx import Nginx
 from lab.packets import ACK, FIN, RST, SYN, TCP
@@ -157,3 +160,29 @@ def test_small_chunks_survive_loss_between_the_limiter_and_the_stack(net, app, l
     head = request_bytes("/", "POST", {"Transfer-Encoding": "chunked"})
     assert connection.exchange(head + stream).body == digest(body)
     assert conditions.dropped(net.server) > 0
+
+
+def test_two_copies_of_a_request_on_two_cpus_are_refused_once(net, nginx, limiter, wire):
+    limiter.attach(rules=RULES)
+    clients = [RawClient(net, wire) for _ in range(200)]
+    # A long head holds the first CPU up while the second arrives.
+    request = request_bytes("/refused", headers={f"X-{n}": n for n in range(120)})
+    packets = [client.path.ip(TCP, client.segment(0, request)) for client in clients]
+    sent = multiprocessing.RawArray("i", 2)
+
+    def send_in_step(me):
+        with on_cpu(sorted(os.sched_getaffinity(0))[-me]):
+            deadline = time.monotonic() + 5
+            for number, packet in enumerate(packets, 1):
+                sent[me] = number
+                while sent[1 - me] < number and time.monotonic() < deadline:
+                    pass
+                wire.send(packet)
+
+    other = multiprocessing.get_context("fork").Process(target=send_in_step, args=(1,))
+    other.start()
+    send_in_step(0)
+    other.join()
+    wait_until(lambda: limiter.decisions("refused").get("reject", 0) >= 200, "the refusals")
+    assert limiter.decisions("refused") == {"reject": 200}
+    assert nginx.requests() == []

@@ -31,16 +31,20 @@ RULES = [f"[rule abuse]\nport = 80\npath = /abuse\nlimit = {RATE}/s\nburst = {BU
          "[rule dns]\nport = 53/udp\nlimit = 10/s\n"]
 
 
+def assert_arrived(body, response):
+    assert (response.status, response.body) == (200, digest(body)), response.body[:200]
+
+
 def transfer(connection, choices):
     body = payload(choices.choice([1, 700, 1448, 5000, 100000]))
     cookie = {"Cookie": "c" * choices.choice([1, 1, 3000])}
     match choices.choice(["upload", "chunks", "download", "never"]):
         case "upload":
-            assert connection.request("/", "POST", body=body, headers=cookie).body == digest(body)
+            assert_arrived(body, connection.request("/", "POST", body=body, headers=cookie))
         case "chunks":
             head = request_bytes("/", "POST", {"Transfer-Encoding": "chunked"})
             parts = (body[at:at + 30000] for at in range(0, len(body), 30000))
-            assert connection.exchange(head + chunked(*parts)).body == digest(body)
+            assert_arrived(body, connection.exchange(head + chunked(*parts)))
         case "download":
             assert connection.request(f"/download/{len(body)}", headers=cookie).body == body
         case "never":
