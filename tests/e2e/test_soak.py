@@ -176,8 +176,8 @@ def test_nothing_is_corrupted_refused_exceeded_or_leaked(net, app, limiter, wire
                 connection.shutdown(socket.SHUT_RDWR)
         return entries("kept_buckets") == 0
 
-    # Lingering flows, and those whose last packets were lost, take their time.
-    patience = 180 if SECONDS > 60 else 15
+    # A withheld request is sent again for minutes, and its flow lingers after the last copy.
+    patience = 330 if SECONDS > 60 else 15
     wait_until(nothing_counts_as_open, "open connections to be uncounted", patience)
     if SECONDS > 60:
         wait_until(lambda: entries("flows") == 0, "flows to end", patience)
