@@ -128,7 +128,8 @@ STAGE int drop_refused(struct workspace *work)
     if (!control || !config || !cpu)
         return 0;
     count_refusal_in(work, config, VERDICT_DROP);
-    if (work->question.stage == STAGE_OPEN)
+    /* A refusal with no wait is a lost race, which says nothing of the next packet. */
+    if (work->question.stage == STAGE_OPEN || !ruling->reading.wait_ns)
         return 0;
     const struct quota *quota = quota_at(config, ruling->quota);
     /* What refills while we drop is still there at the next tick, if the bucket can hold it. */

@@ -14,6 +14,7 @@
 #include "limiter/handover.h"
 
 #define METER_TRIES 8
+#define METER_MAX_RACERS 1024
 
 /* The answer to a request for `cost`, and the state that admitting it leaves. */
 INLINE u64 meter_judge(u64 state, const struct meter_log *log, const struct rate *rate, u64 cost,
@@ -79,6 +80,23 @@ enum attempt {
     ATTEMPT_LOST,
 };
 
+/*
+ * Among many CPUs a swap can lose every time. A token bucket that is in use and under half spent
+ * can be charged by an addition, which cannot lose: what races with it is far from the limit too.
+ */
+INLINE bool meter_add_tokens(struct meter *meter, const struct rate *rate,
+                             const struct demand *demand)
+{
+    u64 lead = bucket_lead(LOAD_ONCE(meter->state), demand->at.now_ns * rate->ticks_per_ns);
+    u64 ticks = demand->cost * rate->interval;
+
+    if (rate->algorithm != ALGORITHM_TOKEN_BUCKET || !lead || lead > rate->tolerance / 2 ||
+        ticks > rate->tolerance / METER_MAX_RACERS || !stamp_fits(LOAD_ONCE(meter->stamp), rate))
+        return false;
+    __sync_fetch_and_add(&meter->state, ticks);
+    return true;
+}
+
 /* Inlined in the loop that retries it, this cost the verifier of Linux 6.1 300,000 steps. */
 STAGE int meter_attempt(struct meter *meter, struct meter_log *log, const struct rate *rate,
                         const struct demand *demand, struct reading *reading)
@@ -94,7 +112,7 @@ STAGE int meter_attempt(struct meter *meter, struct meter_log *log, const struct
     if (reading->wait_ns)
         return ATTEMPT_REFUSED;
     if (!swap_if(&meter->state, state, next))
-        return ATTEMPT_LOST;
+        return meter_add_tokens(meter, rate, demand) ? ATTEMPT_ADMITTED : ATTEMPT_LOST;
     if (rate->algorithm == ALGORITHM_SLIDING_LOG)
         log_record(log, next, demand->cost, demand->at.now_ns);
     return ATTEMPT_ADMITTED;
