@@ -231,10 +231,11 @@ STAGE int prove_divert(struct workspace *work, struct divert *divert)
 /* Makes the workspace's segment the reply and its FIN, in answer to the packet. */
 INLINE void prepare_last_reply(struct workspace *work, struct divert *divert)
 {
-    divert->reply_size = render_within(work, divert->quota, &divert->reply, divert->mss);
+    u32 size = render_within(work, divert->quota, &divert->reply, divert->mss);
+
     work->segment = (struct segment){divert->reply_seq,
                                      packet_end(&work->packet),
-                                     divert->reply_size,
+                                     size,
                                      DIVERT_WINDOW,
                                      .flags = TCP_ACK | TCP_PSH | TCP_FIN,
                                      .faces_client = true};

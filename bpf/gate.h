@@ -40,6 +40,60 @@ enum outlook {
     OUTLOOK_UNSURE,
 };
 
+/* An admitted connection's SYN, and a reply to the host, are not part of their sender's flood. */
+INLINE bool is_spared(const struct cached_verdict *verdict, const struct control *control,
+                      const struct packet *packet)
+{
+    /* Past this the sender is flooding, and not worth a look at a table too big for the cache. */
+    if (verdict->syn_only)
+        return verdict->pending < SYNS_LOOKED_AT && is_resent_syn(sighting_of(packet), packet);
+    if (LIKELY(!calls_out(control, packet)) || verdict->reason >= MAX_RULES)
+        return false;
+    const struct sighting *sighting = sighting_of(packet);
+
+    return sighting && sighting->kind == SIGHTING_OUTBOUND && sighting->credits;
+}
+
+INLINE bool dropped_by_cache(struct workspace *work, const struct control *control)
+{
+    u64 tag = verdict_tag(&work->packet);
+    struct cpu *cpu = cpu_of(work);
+    struct cached_verdict *verdict = cpu ? cached_verdict_for(work, cpu, tag) : NULL;
+
+    if (!verdict || UNLIKELY(is_spared(verdict, control, &work->packet)))
+        return false;
+    count_cached_drop(cpu, verdict, &work->packet);
+    return true;
+}
+
+/* Settles a flood, and what nothing names, without a call. The packet's service must be set. */
+INLINE enum outlook first_look(struct workspace *work, const struct control *control,
+                               const struct config *config)
+{
+    struct packet *packet = &work->packet;
+
+    if (!packet->service) {
+        /* Its ports may be a rule's, or its sender banned, and no real client sends the like. */
+        if (UNLIKELY(packet->kind == PACKET_HIDDEN) &&
+            (config->has_lists || config->has_tcp_rules || config->has_udp_rules)) {
+            tally(work, TALLY_UNREADABLE);
+            return OUTLOOK_DROP;
+        }
+        if (LIKELY(!config->has_lists) || packet->kind == PACKET_EXEMPT ||
+            packet->kind == PACKET_TOO_BIG)
+            return OUTLOOK_PASS;
+    }
+    hash_packet(packet, &control->seed);
+    if (dropped_by_cache(work, control))
+        return OUTLOOK_DROP;
+    const struct service *service = service_at(config, packet->service);
+
+    /* The packet and connection stages come first, and the later ones are not the gate's. */
+    return service->stage_start[STAGE_OPEN] || service->flags & SERVICE_BANS || config->has_lists
+               ? OUTLOOK_UNSURE
+               : OUTLOOK_PASS;
+}
+
 /* Lists, bans and packet rules. */
 INLINE enum outlook second_look(struct workspace *work, const struct control *control,
                                 const struct config *config)
@@ -96,58 +150,4 @@ INLINE enum outlook third_look(struct workspace *work, const struct config *conf
         return OUTLOOK_PASS;
     drop_refused(work);
     return OUTLOOK_DROP;
-}
-
-/* An admitted connection's SYN, and a reply to the host, are not part of their sender's flood. */
-INLINE bool is_spared(const struct cached_verdict *verdict, const struct control *control,
-                      const struct packet *packet)
-{
-    /* Past this the sender is flooding, and not worth a look at a table too big for the cache. */
-    if (verdict->syn_only)
-        return verdict->pending < SYNS_LOOKED_AT && is_resent_syn(sighting_of(packet), packet);
-    if (LIKELY(!calls_out(control, packet)) || verdict->reason >= MAX_RULES)
-        return false;
-    const struct sighting *sighting = sighting_of(packet);
-
-    return sighting && sighting->kind == SIGHTING_OUTBOUND && sighting->credits;
-}
-
-INLINE bool dropped_by_cache(struct workspace *work, const struct control *control)
-{
-    u64 tag = verdict_tag(&work->packet);
-    struct cpu *cpu = cpu_of(work);
-    struct cached_verdict *verdict = cpu ? cached_verdict_for(work, cpu, tag) : NULL;
-
-    if (!verdict || UNLIKELY(is_spared(verdict, control, &work->packet)))
-        return false;
-    count_cached_drop(cpu, verdict, &work->packet);
-    return true;
-}
-
-/* Settles a flood, and what nothing names, without a call. The packet's service must be set. */
-INLINE enum outlook first_look(struct workspace *work, const struct control *control,
-                               const struct config *config)
-{
-    struct packet *packet = &work->packet;
-
-    if (!packet->service) {
-        /* Its ports may be a rule's, or its sender banned, and no real client sends the like. */
-        if (UNLIKELY(packet->kind == PACKET_HIDDEN) &&
-            (config->has_lists || config->has_tcp_rules || config->has_udp_rules)) {
-            tally(work, TALLY_UNREADABLE);
-            return OUTLOOK_DROP;
-        }
-        if (LIKELY(!config->has_lists) || packet->kind == PACKET_EXEMPT ||
-            packet->kind == PACKET_TOO_BIG)
-            return OUTLOOK_PASS;
-    }
-    hash_packet(packet, &control->seed);
-    if (dropped_by_cache(work, control))
-        return OUTLOOK_DROP;
-    const struct service *service = service_at(config, packet->service);
-
-    /* The packet and connection stages come first, and the later ones are not the gate's. */
-    return service->stage_start[STAGE_OPEN] || service->flags & SERVICE_BANS || config->has_lists
-               ? OUTLOOK_UNSURE
-               : OUTLOOK_PASS;
 }

@@ -61,7 +61,6 @@ struct divert {
     u64 bytes;       /* received from the client */
     u32 client_syn;  /* the sequence number of its SYN */
     u32 reply_seq;   /* where the reply begins */
-    u16 reply_size;
     u16 mss;
     u8 resent_syns;
     u8 mode;

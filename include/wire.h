@@ -68,13 +68,11 @@ enum {
 };
 
 enum {
-    ICMP4_ECHO_REPLY = 0,
     ICMP4_UNREACHABLE = 3,
     ICMP4_FRAGMENTATION_NEEDED = 4, /* a code of the above */
     ICMP4_ECHO = 8,
     ICMP6_TOO_BIG = 2,
     ICMP6_ECHO = 128,
-    ICMP6_ECHO_REPLY = 129,
     ICMP6_FIRST_DISCOVERY = 130, /* multicast listeners, routers, neighbours, redirects */
     ICMP6_LAST_DISCOVERY = 137,
     ICMP6_LISTENER_REPORT = 143,
