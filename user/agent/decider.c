@@ -58,8 +58,8 @@ static enum MHD_Result send_answer(struct MHD_Connection *connection, const stru
 {
     if (answer->outcome == OUTCOME_ADMITTED && answer->quota == NO_QUOTA)
         return http_send(&decider.server, connection, MHD_HTTP_OK, empty_response());
-    return replies_send(&decider.server, connection, instance_config(decider.post->instance),
-                        answer->quota, &answer->facts);
+    return replies_send(&decider.server, connection, decider.post->instance, answer->quota,
+                        &answer->facts);
 }
 
 static void end_wait(int fd, short what, void *argument)

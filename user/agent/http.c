@@ -108,14 +108,21 @@ bool http_is_idle(const struct http_server *server)
                 ->num_connections;
 }
 
+enum MHD_Result http_send_shared(const struct http_server *server,
+                                 struct MHD_Connection *connection, unsigned status,
+                                 struct MHD_Response *response)
+{
+    /* Said twice, it is still sent once. */
+    if (server->retired)
+        MHD_add_response_header(response, "Connection", "close");
+    return MHD_queue_response(connection, status, response);
+}
+
 enum MHD_Result http_send(const struct http_server *server, struct MHD_Connection *connection,
                           unsigned status, struct MHD_Response *response)
 {
-    enum MHD_Result result;
+    enum MHD_Result result = http_send_shared(server, connection, status, response);
 
-    if (server->retired)
-        MHD_add_response_header(response, "Connection", "close");
-    result = MHD_queue_response(connection, status, response);
     MHD_destroy_response(response);
     return result;
 }

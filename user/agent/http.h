@@ -45,6 +45,11 @@ bool http_has_body(const struct http_call *call);
 /* NULL when the request has no such header. */
 const char *http_header(const struct http_call *call, const char *name);
 
+/* The caller keeps the response, and may send it again. */
+enum MHD_Result http_send_shared(const struct http_server *server,
+                                 struct MHD_Connection *connection, unsigned status,
+                                 struct MHD_Response *response);
+
 /* Takes the response. */
 enum MHD_Result http_send(const struct http_server *server, struct MHD_Connection *connection,
                           unsigned status, struct MHD_Response *response);

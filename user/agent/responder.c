@@ -140,7 +140,7 @@ static enum MHD_Result answer(const struct http_call *call)
         guest->said_all = !http_has_body(call);
         counter_step(instance, COUNTER_REPLIES);
     }
-    return replies_send(&responder.server, call->connection, config, quota, &facts);
+    return replies_send(&responder.server, call->connection, instance, quota, &facts);
 }
 
 /* Takes `http_fd`. Should it fail, the guest times out. */
