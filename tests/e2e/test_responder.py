@@ -30,6 +30,7 @@ def test_each_kind_of_request_gets_the_whole_reply_and_an_end(net, limiter):
     limiter.run(rules=REFUSE_ALL)
     requests = [request_bytes(), b"GET / HTTP/1.0\r\n\r\n", request_bytes() * 3,
                 request_bytes(headers={"Cookie": "a=" + "b" * 20000}),
+                request_bytes(headers={"X-Padding": "a" * 50000}),
                 request_bytes(method="POST", body=b"small"),
                 request_bytes("/", "PUT", {"Expect": "100-continue", "Content-Length": 9})]
     for request in requests:
@@ -40,6 +41,15 @@ def test_each_kind_of_request_gets_the_whole_reply_and_an_end(net, limiter):
             assert connection.read_to_end() == b""
     assert limiter.scrape().total("xdp429_responder_replies_total") == len(requests)
     wait_until(lambda: open_connections(limiter) == 0, "the connections to be let go")
+
+
+def test_a_large_head_that_begins_small_gets_the_reply(net, limiter):
+    limiter.run(rules=REFUSE_ALL)
+    request = request_bytes(headers={"Cookie": "a=" + "b" * 20000})
+    with net.connect() as connection:
+        connection.send(request[:100])
+        wait_until(lambda: open_connections(limiter) == 1, "the responder to read the start")
+        assert connection.exchange(request[100:]).status == 429
 
 
 def test_head_gets_the_headers_of_get_and_no_body(net, limiter):
@@ -105,7 +115,8 @@ def test_a_preflight_succeeds_and_keeps_its_connection_for_the_request(net, limi
     limiter.run(rules=f"{REFUSE_ALL}cors-origins = {PREFLIGHT['Origin']}")
     with net.connect() as connection:
         assert connection.request(method="OPTIONS", headers=PREFLIGHT).status == 204
-        reply = connection.request(method="PUT", headers={"Origin": PREFLIGHT["Origin"]})
+        reply = connection.request(method="PUT", headers={"Origin": PREFLIGHT["Origin"],
+                                                          "Cookie": "a=" + "b" * 20000})
     assert reply.status == 429
     assert reply.headers["access-control-allow-origin"] == PREFLIGHT["Origin"]
 

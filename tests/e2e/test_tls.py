@@ -52,6 +52,21 @@ def test_python_and_curl_accept_the_429(net, limiter, authority, dial, kind):
         assert result.stdout.endswith("429 1.1")
 
 
+def test_one_rsa_key_signs_each_way_that_clients_ask_for_in_turn(net, limiter, authority):
+    limiter.run(rules=REFUSE_ALL + tls_keys(authority.issue(kind="rsa")))
+    for way in ("RSA-PSS+SHA256", "RSA+SHA256", "RSA+SHA384", "RSA-PSS+SHA384", "RSA-PSS+SHA256"):
+        result = net.client.run("openssl", "s_client", "-tls1_2", "-sigalgs", way, "-connect",
+                                f"{net.server_address}:443", input="")
+        assert f"Peer signature type: {way.split('+')[0]}\n" in result.stdout
+
+
+def test_a_head_in_many_records_gets_the_reply(limiter, authority, dial):
+    limiter.run(rules=REFUSE_ALL + tls_keys(authority.issue()))
+    with dial(authority.context()) as connection:
+        assert connection.request(headers={"Cookie": "a=" + "b" * 20000}).status == 429
+        assert connection.read_to_end() == b""
+
+
 def test_a_client_in_a_large_upload_gets_the_reply(limiter, authority, dial):
     limiter.run(rules=REFUSE_ALL + tls_keys(authority.issue()))
     with dial(authority.context()) as connection:

@@ -1,7 +1,11 @@
 #include "agent/http.h"
 
+#include <netinet/in.h>
+
 #include "agent/loop.h"
 #include "rules/report.h"
+
+#define BRIEF_HEAD_MAX 2048
 
 const char *http_header(const struct http_call *call, const char *name)
 {
@@ -67,7 +71,8 @@ int http_start(struct http_server *server, struct event_base *loop, int listener
 {
     unsigned flags = MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME;
     struct MHD_OptionItem options[] = {
-        {MHD_OPTION_CONNECTION_MEMORY_LIMIT, HTTP_CONNECTION_MEMORY, NULL},
+        {MHD_OPTION_CONNECTION_MEMORY_LIMIT,
+         server->is_brief ? HTTP_BRIEF_MEMORY : HTTP_CONNECTION_MEMORY, NULL},
         {MHD_OPTION_CONNECTION_LIMIT, server->connection_limit, NULL},
         {MHD_OPTION_CONNECTION_TIMEOUT, server->idle_seconds, NULL},
         {MHD_OPTION_SIGPIPE_HANDLED_BY_APP, 1, NULL},
@@ -75,8 +80,9 @@ int http_start(struct http_server *server, struct event_base *loop, int listener
         {MHD_OPTION_END, 0, NULL},
     };
 
+    /* Turbo reads before it waits, and closes without a shutdown. */
     if (listener < 0)
-        flags |= MHD_USE_NO_LISTEN_SOCKET;
+        flags |= MHD_USE_NO_LISTEN_SOCKET | MHD_USE_TURBO;
     server->daemon =
         MHD_start_daemon(flags, 0, server->admit, NULL, handle, server, MHD_OPTION_ARRAY, options,
                          MHD_OPTION_NOTIFY_CONNECTION, notify, server, MHD_OPTION_END);
@@ -88,6 +94,24 @@ int http_start(struct http_server *server, struct event_base *loop, int listener
     /* The first run is what puts the listener into the set that is watched. */
     run(-1, 0, server);
     return 0;
+}
+
+bool http_is_brief(int fd)
+{
+    char head[BRIEF_HEAD_MAX + 1] = "";
+
+    return recv(fd, head, BRIEF_HEAD_MAX, MSG_PEEK) > 0 && !strncmp(head, "GET ", 4) &&
+           strstr(head, "\r\n\r\n");
+}
+
+bool http_adopt(struct http_server *server, int fd)
+{
+    static const struct sockaddr_in unused = {.sin_family = AF_INET};
+
+    if (!MHD_add_connection(server->daemon, fd, (const struct sockaddr *)&unused, sizeof(unused)))
+        return false;
+    run(-1, 0, server);
+    return true;
 }
 
 void http_retire(struct http_server *server)

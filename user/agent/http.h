@@ -6,6 +6,7 @@
 #include "base.h"
 
 #define HTTP_CONNECTION_MEMORY 65536 /* a head with a 20 KB cookie needs it */
+#define HTTP_BRIEF_MEMORY 32768 /* past this, libmicrohttpd maps new pages for each connection */
 
 struct event_base;
 
@@ -21,6 +22,7 @@ struct http_server {
     void (*closed)(int fd);         /* optional; the descriptor is still open */
     MHD_AcceptPolicyCallback admit; /* optional */
     bool answers_early;             /* without waiting for a body, which ends the connection */
+    bool is_brief;                  /* it is given only what http_is_brief accepts */
     unsigned connection_limit;
     unsigned idle_seconds;
 
@@ -29,8 +31,15 @@ struct http_server {
     bool retired;
 };
 
-/* With a negative `listener` it has only the connections given to MHD_add_connection. */
+/* With a negative `listener` it has only the connections given to http_adopt. */
 int http_start(struct http_server *server, struct event_base *loop, int listener);
+
+/* Whether a small GET has arrived whole. A server that closes after it then needs little memory. */
+bool http_is_brief(int fd);
+
+/* Takes `fd`, and serves what has arrived: `answer` and `closed` may be called before it returns.
+ */
+bool http_adopt(struct http_server *server, int fd);
 
 /* Stops accepting, and closes each connection after its next response. */
 void http_retire(struct http_server *server);

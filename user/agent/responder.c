@@ -27,6 +27,7 @@ struct guest {
     int http_fd;   /* the one that libmicrohttpd has, or -1 */
     bool said_all; /* it has its reply, and its request had no body */
     struct divert divert;
+    struct http_server *server;
     struct tunnel *tunnel;
     struct event *wait;
 };
@@ -34,6 +35,7 @@ struct guest {
 static struct {
     struct post *post;
     struct http_server server;
+    struct http_server brief_server; /* the same, at a third less CPU for each connection */
     struct tunnel_host tunnels;
     struct event *accepting[LISTENERS];
     struct guest *by_http_fd[DESCRIPTORS];
@@ -86,6 +88,7 @@ static void discard(int fd, short what, void *argument)
 
 static void linger(struct guest *guest)
 {
+    shutdown(guest->fd, SHUT_WR);
     if (guest->said_all && recv(guest->fd, NULL, 1, MSG_TRUNC) <= 0) {
         see_off(guest);
         return;
@@ -100,7 +103,6 @@ static void finish_tunnel(void *argument)
     struct guest *guest = argument;
 
     tunnel_free(&guest->tunnel);
-    shutdown(guest->fd, SHUT_WR);
     linger(guest);
 }
 
@@ -140,29 +142,30 @@ static enum MHD_Result answer(const struct http_call *call)
         guest->said_all = !http_has_body(call);
         counter_step(instance, COUNTER_REPLIES);
     }
-    return replies_send(&responder.server, call->connection, instance, quota, &facts);
+    return replies_send(guest->server, call->connection, instance, quota, &facts);
 }
 
-/* Takes `http_fd`. Should it fail, the guest times out. */
-static void start_http(struct guest *guest, int http_fd)
+/* Takes `http_fd`. If it fails, the guest times out; if not, a plain guest may be gone already. */
+static void start_http(void *argument, int http_fd)
 {
-    static const struct sockaddr_in unused = {.sin_family = AF_INET};
+    struct guest *guest = argument;
 
     if (http_fd < 0 || http_fd >= DESCRIPTORS) {
         cleanup_close(&http_fd);
         return;
     }
-    if (!MHD_add_connection(responder.server.daemon, http_fd, (const struct sockaddr *)&unused,
-                            sizeof(unused)))
-        return;
     responder.by_http_fd[http_fd] = guest;
     guest->http_fd = http_fd;
+    guest->server = http_is_brief(http_fd) ? &responder.brief_server : &responder.server;
+    if (http_adopt(guest->server, http_fd))
+        return;
+    responder.by_http_fd[http_fd] = NULL;
+    guest->http_fd = -1;
 }
 
-static void finish_handshake(void *guest, int plain_fd)
+static void count_handshake(void)
 {
     counter_step(responder.post->instance, COUNTER_HANDSHAKES);
-    start_http(guest, plain_fd);
 }
 
 static void start_tunnel(struct guest *guest)
@@ -231,12 +234,15 @@ static int start(struct post *post)
         .answers_early = true,
         .connection_limit = DESCRIPTORS,
     };
+    responder.brief_server = responder.server;
+    responder.brief_server.is_brief = true;
     responder.tunnels = (struct tunnel_host){
         .loop = post->loop,
         .certificates = post->certificates,
         .ticket_key = post->ticket_key,
         .spent = admission_charge_handshake,
-        .established = finish_handshake,
+        .established = count_handshake,
+        .heard = start_http,
         .finished = finish_tunnel,
     };
     admission_start(post);
@@ -244,7 +250,8 @@ static int start(struct post *post)
     for (int i = 0; i < LISTENERS; i++)
         responder.accepting[i] = loop_watch(post->loop, post->sandbox->listeners[i],
                                             EV_READ | EV_PERSIST, welcome, &responder.accepting[i]);
-    return http_start(&responder.server, post->loop, -1);
+    return http_start(&responder.server, post->loop, -1)
+               ?: http_start(&responder.brief_server, post->loop, -1);
 }
 
 static void retire(void)

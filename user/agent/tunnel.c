@@ -1,7 +1,6 @@
 #include "agent/tunnel.h"
 
 #include <netinet/tcp.h>
-#include <unistd.h>
 
 #include "agent/loop.h"
 #include "agent/sockets.h"
@@ -30,8 +29,9 @@ struct tunnel {
     char rule[NAME_LENGTH_MAX + 1];
     gnutls_session_t session;
     struct event *client_event;
-    struct event *plain_event; /* NULL during the handshake */
-    int plain_fd;
+    struct event *plain_event;
+    int plain_fd; /* negative during the handshake */
+    int far_fd;   /* its other end, until the owner takes that */
     struct leg request;
     struct leg reply;
 };
@@ -96,6 +96,22 @@ static bool relay_reply(struct tunnel *tunnel)
 
 static void advance(int fd, short what, void *argument);
 
+/* Returns whether the tunnel has more to do. Most are done in the call that brings the request. */
+static bool relay(struct tunnel *tunnel)
+{
+    relay_request(tunnel);
+    if (!tunnel->request.end && !tunnel->request.ended)
+        return true;
+    if (tunnel->far_fd >= 0)
+        tunnel->host->heard(tunnel->owner, take_fd(&tunnel->far_fd));
+    if (!relay_reply(tunnel))
+        return false;
+    if (!tunnel->plain_event)
+        tunnel->plain_event =
+            loop_watch(tunnel->host->loop, tunnel->plain_fd, ANY_EDGE, advance, tunnel);
+    return true;
+}
+
 static bool open_plain_side(struct tunnel *tunnel)
 {
     int ends[2];
@@ -103,8 +119,8 @@ static bool open_plain_side(struct tunnel *tunnel)
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends))
         return false;
     tunnel->plain_fd = ends[0];
-    tunnel->plain_event = loop_watch(tunnel->host->loop, ends[0], ANY_EDGE, advance, tunnel);
-    tunnel->host->established(tunnel->owner, ends[1]);
+    tunnel->far_fd = ends[1];
+    tunnel->host->established();
     return true;
 }
 
@@ -128,14 +144,12 @@ static bool shake_hands(struct tunnel *tunnel)
 static void advance(int fd, short what, void *argument)
 {
     struct tunnel *tunnel = argument;
-    bool goes_on = tunnel->plain_event || shake_hands(tunnel);
+    bool goes_on = tunnel->plain_fd >= 0 || shake_hands(tunnel);
 
     (void)fd;
     (void)what;
-    if (goes_on && tunnel->plain_event) {
-        relay_request(tunnel);
-        goes_on = relay_reply(tunnel);
-    }
+    if (goes_on && tunnel->plain_fd >= 0)
+        goes_on = relay(tunnel);
     /* The socket is corked, so each flight is one packet. The last leaves with the FIN. */
     if (goes_on)
         socket_set(event_get_fd(tunnel->client_event), SOL_TCP, TCP_NODELAY, 1);
@@ -182,6 +196,7 @@ struct tunnel *tunnel_new(const struct tunnel_host *host, int client_fd, const c
 
     tunnel->host = host;
     tunnel->owner = owner;
+    tunnel->plain_fd = tunnel->far_fd = -1;
     snprintf(tunnel->rule, sizeof(tunnel->rule), "%s", rule);
     if (socket_set(client_fd, SOL_TCP, TCP_CORK, 1) || !start_session(tunnel, client_fd))
         return NULL;
@@ -196,10 +211,9 @@ void tunnel_free(struct tunnel **pointer)
     if (!tunnel)
         return;
     loop_forget(&tunnel->client_event);
-    if (tunnel->plain_event) {
-        loop_forget(&tunnel->plain_event);
-        close(tunnel->plain_fd);
-    }
+    loop_forget(&tunnel->plain_event);
+    cleanup_close(&tunnel->plain_fd);
+    cleanup_close(&tunnel->far_fd);
     gnutls_deinit(tunnel->session);
     free(tunnel);
 }

@@ -17,8 +17,9 @@ struct tunnel_host {
     const struct certificates *certificates;
     const gnutls_datum_t *ticket_key;
     void (*spent)(u64 handshake_ns);
-    void (*established)(void *owner, int plain_fd); /* takes the descriptor */
-    void (*finished)(void *owner);                  /* must free the tunnel */
+    void (*established)(void);
+    void (*heard)(void *owner, int plain_fd); /* takes it, with the first bytes in it */
+    void (*finished)(void *owner);            /* must free the tunnel */
 };
 
 /* Borrows `client_fd`. Returns NULL if memory is short. */
