@@ -47,6 +47,30 @@ def test_a_proxy_gets_quota_headers_and_then_the_429(limiter, endpoint):
     assert unnamed.status == 200 and "ratelimit-limit" not in unnamed.headers
 
 
+def test_no_caller_gets_the_reply_that_was_made_for_another(limiter, endpoint):
+    origins = ["https://a.example.org", "https://b.example.org"]
+    limiter.run(rules=f"{TOKENS}cors-origins = {', '.join(origins)}\n{SITE.replace('2/h', '0/s')}",
+                settings=ENDPOINT)
+    caller = endpoint()
+    left = [caller.request(f"/rule/tokens?key={cost}&cost={cost}").headers["ratelimit-remaining"]
+            for cost in range(1, 300)]
+    assert left == [str(1000 - cost) for cost in range(1, 300)]
+    for origin in origins * 2:
+        reply = caller.request("/rule/tokens?key=299&cost=900", headers={"Origin": origin})
+        assert reply.headers["access-control-allow-origin"] == origin
+    for kind in ("text/html", "application/json") * 2:
+        reply = caller.exchange(question(more={"Accept": kind}))
+        assert reply.headers["content-type"].startswith(kind)
+
+
+def test_a_changed_limit_shows_in_the_very_next_reply(limiter, endpoint):
+    limiter.run(rules=TOKENS, settings=ENDPOINT)
+    caller = endpoint()
+    for limit in (1, 2, 3, 4):
+        limiter.command(f"set tokens --limit {limit}/h")
+        assert caller.request("/rule/tokens?key=a&cost=0").headers["ratelimit-limit"] == str(limit)
+
+
 def test_rules_match_and_key_as_they_do_in_the_kernel(limiter, endpoint):
     limiter.run(settings=ENDPOINT,
                 rules=f"{SITE}method = POST\nhost = example.org\npath = /login\nkey = cookie:id")
