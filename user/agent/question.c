@@ -41,43 +41,35 @@ static void append_text(struct decision *decision, const char *text)
     append(decision, text, strlen(text));
 }
 
-static const char **field_for(struct forwarded *forwarded, const char *name)
+/* Most names differ in size, and are told apart without a call. */
+INLINE bool is_named(const char *name, size_t size, const char *wanted)
 {
-    const char *common = "X-Forwarded-";
-
-    if (strncasecmp(name, common, strlen(common)) != 0)
-        return NULL;
-    name += strlen(common);
-    if (!strcasecmp(name, "For"))
-        return &forwarded->chain;
-    if (!strcasecmp(name, "Method"))
-        return &forwarded->method;
-    if (!strcasecmp(name, "Uri"))
-        return &forwarded->uri;
-    return strcasecmp(name, "Host") ? NULL : &forwarded->host;
+    return size == strlen(wanted) && !strcasecmp(name, wanted);
 }
 
 /* The last of each wins, since a proxy that adds a header puts it after the client's. */
-static enum MHD_Result note_header(void *forwarded, enum MHD_ValueKind kind, const char *name,
-                                   const char *value)
+static enum MHD_Result note_header(void *argument, enum MHD_ValueKind kind, const char *name,
+                                   size_t name_size, const char *value, size_t value_size)
 {
-    const char **field = field_for(forwarded, name);
+    struct forwarded *forwarded = argument;
 
     (void)kind;
-    if (field)
-        *field = value;
+    (void)value_size;
+    if (is_named(name, name_size, FORWARDED_FOR))
+        forwarded->chain = value;
+    else if (is_named(name, name_size, "X-Forwarded-Method"))
+        forwarded->method = value;
+    else if (is_named(name, name_size, "X-Forwarded-Uri"))
+        forwarded->uri = value;
+    else if (is_named(name, name_size, "X-Forwarded-Host"))
+        forwarded->host = value;
     return MHD_YES;
 }
 
-static bool is_about_this_call(const char *name)
+static bool is_about_this_call(const char *name, size_t size)
 {
-    static const char *const names[] = {"Host", "Connection", "Content-Length",
-                                        "Transfer-Encoding"};
-
-    for (size_t i = 0; i < LENGTH_OF(names); i++)
-        if (!strcasecmp(name, names[i]))
-            return true;
-    return false;
+    return is_named(name, size, "Host") || is_named(name, size, "Connection") ||
+           is_named(name, size, "Content-Length") || is_named(name, size, "Transfer-Encoding");
 }
 
 static enum MHD_Result copy_header(void *argument, enum MHD_ValueKind kind, const char *name,
@@ -89,7 +81,7 @@ static enum MHD_Result copy_header(void *argument, enum MHD_ValueKind kind, cons
     if (value == forwarded->chain)
         value_size = forwarded->earlier_size;
     if (!value_size || value == forwarded->method || value == forwarded->uri ||
-        value == forwarded->host || is_about_this_call(name))
+        value == forwarded->host || is_about_this_call(name, name_size))
         return MHD_YES;
     append(forwarded->decision, name, name_size);
     append_text(forwarded->decision, ": ");
@@ -121,7 +113,7 @@ const char *question_about_request(const struct http_call *call, const char *tar
     if (!rest || !port || port >= PORTS ||
         (*rest && (*rest != '/' || !scan_address(rest + 1, &decision->server))))
         return "the path must end with the port that the client dialled, such as /request/443";
-    MHD_get_connection_values(call->connection, MHD_HEADER_KIND, note_header, &forwarded);
+    MHD_get_connection_values_n(call->connection, MHD_HEADER_KIND, note_header, &forwarded);
     if (!forwarded.method || !forwarded.uri || !forwarded.host || !forwarded.chain)
         return "X-Forwarded-For, -Method, -Host and -Uri must all be set";
     if (!take_peer(&forwarded, &decision->client))
