@@ -11,8 +11,8 @@
 /* A response, and all that it was made from. */
 struct reply {
     u64 generation;
-    u16 quota;
     struct reply_facts facts;
+    u16 quota;
     unsigned status;
     struct MHD_Response *response;
 };
@@ -95,7 +95,8 @@ enum MHD_Result replies_send(const struct http_server *server, struct MHD_Connec
                              const struct instance *instance, u16 quota,
                              const struct reply_facts *facts)
 {
-    struct reply wanted = {LOAD_ONCE(instance->control->generation), quota, .facts = *facts};
+    struct reply wanted = {
+        .generation = LOAD_ONCE(instance->control->generation), .facts = *facts, .quota = quota};
     const struct config *config = instance_config(instance);
     const struct reply *reply;
 
