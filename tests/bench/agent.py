@@ -85,7 +85,7 @@ def decisions(session):
 
     peer = "nginx `return 204`"
     figures = compare(session, {peer: Server(session).nginx("return 204;", port=9430), OURS: ours},
-                      thousands, rounds=7)
+                      thousands, rounds=15)
     yield Row.of("Answers for each second of CPU", "k", figures,
                  at_least(0.8 * figures[peer], "80%"), more_is_better=True)
 
