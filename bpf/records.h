@@ -298,6 +298,7 @@ struct workspace {
     struct tcp_options options;
     struct segment segment;
     u8 headers[MAX_FRAME_HEADERS] __attribute__((aligned(8)));
+    u32 window_used; /* the most bytes that it has held since it was wiped */
     struct http_window window;
     struct http_reader reader;
     struct reply_buffer reply;
@@ -309,6 +310,5 @@ struct workspace {
     struct forwarding forwarding;
     struct forwarding no_forwarding; /* never written */
     u64 tail_sum;
-    u32 window_used; /* the most bytes that it has held since it was wiped */
     struct flow_entry fresh;
 } __attribute__((aligned(64)));

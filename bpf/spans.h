@@ -38,13 +38,13 @@ STAGE u32 digest_window(const struct http_window *window, u32 from, u32 size)
             break;
 #pragma unroll
         for (u32 i = 0; i < DIGEST_BLOCK; i += 8)
-            sum += digest_word(*(const u64 *)&window->bytes[start + i],
-                               control->span_key[(at + i) / 8]);
+            sum +=
+                digest_word(word_load(window->bytes + start + i), control->span_key[(at + i) / 8]);
     }
     at = size & ~(DIGEST_BLOCK - 1);
 #pragma nounroll
     for (u32 i = 0; i < DIGEST_BLOCK && at + i < size; i += 8) {
-        u64 word = *(const u64 *)&window->bytes[within(from + at + i, HTTP_WINDOW_SIZE)];
+        u64 word = word_load(window->bytes + within(from + at + i, HTTP_WINDOW_SIZE));
         u32 left = size - at - i;
 
         if (left < 8)

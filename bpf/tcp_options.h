@@ -23,7 +23,7 @@ enum {
 
 INLINE u32 option_word(const struct tcp_options *options, u32 at)
 {
-    return bpf_ntohl(*(const __be32 *)&options->bytes[within(at, 64)]);
+    return bpf_ntohl((u32)word_load(options->bytes + within(at, 64)));
 }
 
 static long read_option(u32 i, struct tcp_options **context)

@@ -22,13 +22,20 @@ INLINE u32 load_window(struct __sk_buff *skb, struct workspace *work, u32 offset
     _Pragma("unroll") for (u32 word_ = 0; word_ < sizeof(record) / sizeof(u64); \
                            word_++)((volatile u64 *)&(record))[word_] = 0
 
+#define WIPED_AT_ONCE 256
+
 STAGE int wipe_window(struct workspace *work)
 {
     if (!work)
         return 0;
 #pragma nounroll
-    for (u32 at = 0; at < HTTP_WINDOW_SIZE && at < work->window_used; at += 128)
-        __builtin_memset((u64 *)&work->window.bytes[at], 0, 128);
+    for (u32 at = 0; at < HTTP_WINDOW_SIZE && at < work->window_used; at += WIPED_AT_ONCE) {
+        u8 *bytes = work->window.bytes + within(at, HTTP_WINDOW_SIZE);
+
+#pragma unroll
+        for (u32 i = 0; i < WIPED_AT_ONCE; i += WORD_SIZE)
+            word_store(bytes + i, 0);
+    }
     work->window_used = 0;
     return 0;
 }

@@ -24,9 +24,21 @@ INLINE bool request_line_is_dull(const struct http_window *window, u64 at, const
     return (folded & opening->mask) != opening->value;
 }
 
+INLINE bool reader_is_at_dull_lines(const struct http_reader *reader,
+                                    const struct http_window *window,
+                                    const struct http_interest *interest)
+{
+    if (reader->state != READ_NAME)
+        return reader->state == READ_DULL_LINES;
+    return !reader->token_size && reader->request.method != HTTP_METHOD_OPTIONS &&
+           window_has_dull_entry(window, window->at, request_line_is_dull, interest);
+}
+
 INLINE int read_dull_lines(struct http_reader *reader, struct http_window *window,
                            const struct http_interest *interest)
 {
+    reader->state = READ_DULL_LINES;
+
     u32 stop = window_skip_lines(window, request_line_is_dull, interest, &reader->framing.after_cr);
 
     if (stop == '\n' && window_take_empty_line(window))
@@ -109,12 +121,6 @@ INLINE int reader_begin_header(struct http_reader *reader, const struct http_int
 INLINE int read_name(struct http_reader *reader, struct http_window *window,
                      const struct http_interest *interest)
 {
-    if (!reader->token_size && reader->request.method != HTTP_METHOD_OPTIONS &&
-        window_has_dull_line(window, window->at, request_line_is_dull, interest)) {
-        reader->state = READ_DULL_LINES;
-        return HTTP_STEP;
-    }
-
     u32 stop = reader_gather(reader, window, stops_in_name);
 
     if (stop == ':') {

@@ -127,11 +127,46 @@ INLINE int read_pair_name(struct http_reader *reader, struct http_window *window
     return HTTP_STEP;
 }
 
-INLINE int read_dull_value(struct http_reader *reader, struct http_window *window)
+/* One of 32 bits, the same in either letter case. */
+INLINE u32 initial_bit(u64 word)
+{
+    return 1U << word % 32;
+}
+
+/* The bits of the first bytes of the cookies that are keys. */
+INLINE u32 cookie_initials(const struct http_interest *interest)
+{
+    u32 sources = interest->sources_in[HTTP_IN_COOKIE];
+    u32 initials = 0;
+
+    ROLLED
+    for (u32 i = 0; i < HTTP_KEY_SOURCES && sources; i++, sources >>= 1)
+        initials |= (sources & 1) * initial_bit(interest->sources[i].words[0]);
+    return initials;
+}
+
+INLINE bool cookie_is_dull(const struct http_window *window, u64 at, const void *initials)
+{
+    u8 first = window_word(window, at);
+
+    return first != '%' && !(*(const u32 *)initials & initial_bit(first));
+}
+
+INLINE u32 reader_skip_cookies(struct http_reader *reader, struct http_window *window,
+                               const struct http_interest *interest)
+{
+    u32 initials = cookie_initials(interest);
+
+    return window_skip_entries(window, stops_in_cookie_value, WORD("; "), cookie_is_dull, &initials,
+                               &reader->framing.after_cr);
+}
+
+INLINE int read_dull_value(struct http_reader *reader, struct http_window *window,
+                           const struct http_interest *interest)
 {
     u32 stop = reader->progress.field == FIELD_TARGET
                    ? reader_skip(reader, window, stops_in_query_value)
-                   : reader_skip(reader, window, stops_in_cookie_value);
+                   : reader_skip_cookies(reader, window, interest);
 
     if (ends_value(reader->progress.field, stop))
         return reader_end_value(reader, window, stop);

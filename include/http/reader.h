@@ -90,6 +90,8 @@ static inline long reader_round(u32 index __attribute__((unused)), void *context
             window_pauses(window, read_path(reader, window, interest), event)) ||
            ((reader->state == READ_DULL_TARGET || reader->state == READ_VERSION) &&
             window_pauses(window, read_version(reader, window), event)) ||
+           (reader_is_at_dull_lines(reader, window, interest) &&
+            window_pauses(window, read_dull_lines(reader, window, interest), event)) ||
            (reader->state == READ_NAME &&
             window_pauses(window, read_name(reader, window, interest), event)) ||
            (reader->state == READ_HOST &&
@@ -102,9 +104,7 @@ static inline long reader_round(u32 index __attribute__((unused)), void *context
             window_pauses(window, read_pair_name(reader, window, interest), event)) ||
            (reader->state == READ_KEY && window_pauses(window, read_key(reader, window), event)) ||
            (reader->state == READ_DULL_VALUE &&
-            window_pauses(window, read_dull_value(reader, window), event)) ||
-           (reader->state == READ_DULL_LINES &&
-            window_pauses(window, read_dull_lines(reader, window, interest), event)) ||
+            window_pauses(window, read_dull_value(reader, window, interest), event)) ||
            window_pauses(window, read_rare_state(reader, window, interest), event);
 }
 

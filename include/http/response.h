@@ -136,8 +136,19 @@ INLINE bool response_line_is_dull(const struct http_window *window, u64 at,
     return folded != WORD("ontent-l") && folded != WORD("ransfer-");
 }
 
+INLINE bool response_is_at_dull_lines(const struct http_response_reader *reader,
+                                      const struct http_window *window)
+{
+    if (reader->state != FOLLOW_NAME)
+        return reader->state == FOLLOW_DULL_LINES;
+    return !reader->token_size &&
+           window_has_dull_entry(window, window->at, response_line_is_dull, NULL);
+}
+
 INLINE int follow_dull_lines(struct http_response_reader *reader, struct http_window *window)
 {
+    reader->state = FOLLOW_DULL_LINES;
+
     u32 stop = window_skip_lines(window, response_line_is_dull, NULL, &reader->framing.after_cr);
 
     if (stop == '\r')
@@ -150,12 +161,6 @@ INLINE int follow_dull_lines(struct http_response_reader *reader, struct http_wi
 
 INLINE int follow_name(struct http_response_reader *reader, struct http_window *window)
 {
-    if (!reader->token_size &&
-        window_has_dull_line(window, window->at, response_line_is_dull, NULL)) {
-        reader->state = FOLLOW_DULL_LINES;
-        return HTTP_STEP;
-    }
-
     u32 stop = response_gather(reader, window, stops_in_name);
     struct http_token name = response_token(reader);
 
@@ -221,7 +226,7 @@ static inline long response_round(u32 index __attribute__((unused)), void *conte
 
     return (reader->state <= FOLLOW_STATUS &&
             window_pauses(window, follow_status(reader, window), event)) ||
-           (reader->state == FOLLOW_DULL_LINES &&
+           (response_is_at_dull_lines(reader, window) &&
             window_pauses(window, follow_dull_lines(reader, window), event)) ||
            (reader->state == FOLLOW_NAME &&
             window_pauses(window, follow_name(reader, window), event)) ||

@@ -22,15 +22,17 @@
 /* Caps on one step, which keep the verifier's work small. The next step carries on. */
 #define HTTP_RUN_WORDS 16
 #define HTTP_TOKEN_WORDS 4
-#define HTTP_LINES_WORDS 48
+#define HTTP_LIST_STRIDES 24
+
+#define HTTP_STRIDE 32 /* bytes that are scanned with one check of bounds */
 
 /* A round is at least one step, and no byte takes more than a few. */
 #define HTTP_MAX_ROUNDS (8 * HTTP_WINDOW_SIZE)
 
 struct http_window {
-    u8 bytes[HTTP_WINDOW_SPAN + WORD_SIZE]; /* reading overwrites bytes[size] */
     u32 size;
     u32 at;
+    u8 bytes[HTTP_WINDOW_SPAN + HTTP_STRIDE]; /* reading overwrites bytes[size] */
 } __attribute__((aligned(8)));
 
 enum http_event {
@@ -170,15 +172,15 @@ INLINE u32 window_skip(struct http_window *window, http_stops *stops, bool *afte
                                                      : STOP_NONE;
 }
 
-/* Whether a header line can be passed over, going by its first HTTP_LINE_OPENING bytes. */
+/* Whether a header line or a cookie can be passed over, going by its first HTTP_OPENING bytes. */
 typedef bool http_dull_test(const struct http_window *window, u64 at, const void *context);
 
-#define HTTP_LINE_OPENING 9
+#define HTTP_OPENING 9
 
-INLINE bool window_has_dull_line(const struct http_window *window, u64 at, http_dull_test *is_dull,
-                                 const void *context)
+INLINE bool window_has_dull_entry(const struct http_window *window, u64 at, http_dull_test *is_dull,
+                                  const void *context)
 {
-    return at + HTTP_LINE_OPENING <= window->size && (u8)window_word(window, at) > ' ' &&
+    return at + HTTP_OPENING <= window->size && (u8)window_word(window, at) > ' ' &&
            is_dull(window, at, context);
 }
 
@@ -191,29 +193,42 @@ INLINE bool window_take_empty_line(struct http_window *window)
     return true;
 }
 
+/* Moves `at` to the first word of a stride that has a stop, and returns its marks; or past it. */
+INLINE u64 window_scan(const struct http_window *window, u64 *at, http_stops *stops)
+{
+    /* On Linux 6.1 the paths through a loop merge only if `at` has one range on all. */
+    *at = within(*at, HTTP_WINDOW_SPAN);
+
+    const u8 *bytes = window->bytes + *at;
+
+    UNROLLED
+    for (u32 i = 0; i < HTTP_STRIDE; i += WORD_SIZE, *at += WORD_SIZE) {
+        u64 marks = stops(word_load(bytes + i));
+
+        if (marks)
+            return marks;
+    }
+    return 0;
+}
+
 /*
- * Passes over the rest of a header line and the dull lines after it, and takes the stop. This is
- * where most of a head's bytes go.
+ * In a list whose entries are parted by the two bytes of `separator`: passes over the rest of one
+ * and the dull ones after it, and takes the stop. This is where most of a head's bytes go.
  */
-INLINE u32 window_skip_lines(struct http_window *window, http_dull_test *is_dull,
-                             const void *context, bool *after_cr)
+INLINE u32 window_skip_entries(struct http_window *window, http_stops *stops, u16 separator,
+                               http_dull_test *is_dull, const void *context, bool *after_cr)
 {
     u64 at = window->at;
 
     ROLLED
-    for (u32 i = 0; i < HTTP_LINES_WORDS; i++) {
-        /* On Linux 6.1 the paths through this loop merge only if `at` has one range on all. */
-        at = within(at, HTTP_WINDOW_SPAN);
+    for (u32 i = 0; i < HTTP_LIST_STRIDES; i++) {
+        u64 marks = window_scan(window, &at, stops);
 
-        u64 marks = stops_at_line_end(word_load(window->bytes + at));
-
-        if (!marks) {
-            at += WORD_SIZE;
+        if (!marks)
             continue;
-        }
         at += first_mark(marks);
-        if ((u16)window_word(window, at) != WORD("\r\n") ||
-            !window_has_dull_line(window, at + 2, is_dull, context)) {
+        if ((u16)window_word(window, at) != separator ||
+            !window_has_dull_entry(window, at + 2, is_dull, context)) {
             window->at = at;
             return window_take_stop(window, after_cr);
         }
@@ -221,6 +236,12 @@ INLINE u32 window_skip_lines(struct http_window *window, http_dull_test *is_dull
     }
     window->at = at;
     return STOP_NONE;
+}
+
+INLINE u32 window_skip_lines(struct http_window *window, http_dull_test *is_dull,
+                             const void *context, bool *after_cr)
+{
+    return window_skip_entries(window, stops_at_line_end, WORD("\r\n"), is_dull, context, after_cr);
 }
 
 /* Returns true, and gives the result, unless another step should follow one that returned `event`.

@@ -62,9 +62,10 @@ INLINE u64 mark_below(u64 word, u8 limit)
     return (word - EACH_BYTE(limit)) & ~word & EACH_BYTE(0x80);
 }
 
+/* `byte` is ASCII. This ends as mark_below() does, so that a union of marks shares that work. */
 INLINE u64 mark_equal(u64 word, u8 byte)
 {
-    return mark_below(word ^ EACH_BYTE(byte), 1);
+    return ((word ^ EACH_BYTE(byte)) - EACH_BYTE(1)) & ~word & EACH_BYTE(0x80);
 }
 
 /* How many bytes come before the first mark. BPF has no instruction that counts zeros. */
