@@ -11,10 +11,8 @@
 #define STATUS_CLASS_AT 9
 
 /* Returns true when the segment has been followed to its end. */
-STAGE int follow_response(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
+INLINE bool follow_response(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
 {
-    if (!work || !flow)
-        return true;
     const struct packet *packet = &work->packet;
     struct http_response_reader *reader = &flow->response;
     struct http_window *window = &work->window;
@@ -57,7 +55,7 @@ STAGE int follow_response(struct __sk_buff *skb, struct workspace *work, struct 
 static long follow_next_response(u32 i, struct reading_context *context)
 {
     (void)i;
-    return follow_response(context->skb, context->work, context->flow) != 0;
+    return follow_response(context->skb, context->work, context->flow);
 }
 
 /* Takes up the responses again where a segment begins like one. */
@@ -98,10 +96,8 @@ INLINE void follow_responses(struct __sk_buff *skb, struct workspace *work, stru
 }
 
 /* Returns the hook's verdict. */
-STAGE int follow_outbound(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
+INLINE int follow_outbound(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
 {
-    if (!work || !flow)
-        return TC_PASS;
     const struct packet *packet = &work->packet;
     struct cpu *cpu = cpu_of(work);
     u32 sent_before = flow->sent_seq;

@@ -217,13 +217,9 @@ struct http_following {
 };
 
 /* One round of steps, in the order in which they follow one another. */
-static inline long response_round(u32 index __attribute__((unused)), void *context)
+INLINE bool response_take_round(struct http_response_reader *reader, struct http_window *window,
+                                u64 *event)
 {
-    struct http_following *following = context;
-    struct http_response_reader *reader = following->reader;
-    struct http_window *window = following->window;
-    u64 *event = &following->event;
-
     return (reader->state <= FOLLOW_STATUS &&
             window_pauses(window, follow_status(reader, window), event)) ||
            (response_is_at_dull_lines(reader, window) &&
@@ -236,11 +232,16 @@ static inline long response_round(u32 index __attribute__((unused)), void *conte
             window_pauses(window, follow_chunked(reader, window), event));
 }
 
-/* Reads from `window->at` up to the next event, and returns an enum http_event. */
-STAGE int http_read_response(struct http_response_reader *reader, struct http_window *window)
+static inline long response_round(u32 index __attribute__((unused)), void *context)
 {
-    if (!reader || !window)
-        return HTTP_LOST;
+    struct http_following *following = context;
+
+    return response_take_round(following->reader, following->window, &following->event);
+}
+
+/* Reads from `window->at` up to the next event, and returns an enum http_event. */
+INLINE int http_read_response(struct http_response_reader *reader, struct http_window *window)
+{
     if (reader->state >= FOLLOW_TUNNEL)
         return reader->state == FOLLOW_TUNNEL ? HTTP_TUNNEL : HTTP_LOST;
     if (reader->skip)
@@ -249,6 +250,14 @@ STAGE int http_read_response(struct http_response_reader *reader, struct http_wi
         return HTTP_MORE;
     if (reader->state != FOLLOW_CHUNKED && !window_resume(window, &reader->framing.after_cr))
         return response_lose(reader);
+
+    u64 event;
+
+    /* These are all that an ordinary head needs, and they cost no call. */
+    ROLLED
+    for (u32 i = 0; i < 2; i++)
+        if (response_take_round(reader, window, &event))
+            return (int)event;
 
     struct http_following following = {reader, window, HTTP_LOST};
 
