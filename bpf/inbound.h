@@ -57,10 +57,8 @@ INLINE enum refusal choose_refusal(const struct workspace *work, const struct fl
 }
 
 /* Settles, under the lock, what a refusal does to the flow. */
-STAGE int settle_refusal(struct workspace *work, struct flow *flow)
+INLINE enum refusal settle_refusal(struct workspace *work, struct flow *flow)
 {
-    if (!work || !flow)
-        return REFUSAL_SILENCE;
     struct progress *progress = &work->progress;
     enum refusal refusal = choose_refusal(work, flow);
 
@@ -133,20 +131,26 @@ INLINE int withhold(struct __sk_buff *skb, struct workspace *work, const struct 
 #define GO_ON (-2)   /* in place of a hook's verdict */
 #define READ_IT (-3) /* likewise; the flow is locked */
 
-/* Unlocks the flow. Returns the hook's verdict, or GO_ON if the whole payload may pass. */
-INLINE int act_on_reading(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
+INLINE void end_reading(struct workspace *work, struct flow *flow, bool is_ending)
 {
+    close_window(work, flow, flow->hold ? flow->held_seq : work->progress.window_seq);
+    flow->is_ending = is_ending;
+    unlock_flow(flow);
+}
+
+/* For a segment that may not go up whole. Unlocks the flow, and returns the hook's verdict. */
+STAGE int act_on_halt(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
+{
+    if (!work || !flow)
+        return TC_DROP;
     const struct progress *progress = &work->progress;
     enum refusal refusal =
         progress->halt == HALT_REFUSED ? settle_refusal(work, flow) : REFUSAL_WITHHOLD;
 
-    close_window(work, flow, flow->hold ? flow->held_seq : progress->window_seq);
-    flow->is_ending =
-        progress->halt >= HALT_RESET || refusal == REFUSAL_CLOSE || refusal == REFUSAL_SILENCE;
-    unlock_flow(flow);
+    end_reading(work, flow,
+                progress->halt >= HALT_RESET || refusal == REFUSAL_CLOSE ||
+                    refusal == REFUSAL_SILENCE);
     switch (progress->halt) {
-    case HALT_NONE:
-        return GO_ON;
     case HALT_RESET:
         tally(work, TALLY_RESET);
         count_proven_refusal(work, VERDICT_REJECT);
@@ -280,17 +284,11 @@ STAGE int begin_inbound(struct __sk_buff *skb, struct workspace *work, struct fl
     return is_read ? lock_for_reading(skb, work, flow) : GO_ON;
 }
 
-/* All that comes after the payload. Returns the hook's verdict. */
-STAGE int end_inbound(struct __sk_buff *skb, struct workspace *work, struct flow *flow,
-                      bool was_read)
+/* For a segment whose whole payload may pass. Returns the hook's verdict. */
+INLINE int pass_inbound(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
 {
-    if (!work || !flow)
-        return TC_PASS;
     const struct packet *packet = &work->packet;
-    int verdict = was_read ? act_on_reading(skb, work, flow) : GO_ON;
 
-    if (verdict != GO_ON)
-        return verdict;
     if (UNLIKELY(packet->flags & TCP_FIN) && flow->mode == FLOW_HTTP) {
         /* Some servers take the end of the stream for the end of a head, and serve the request. */
         if (flow->hold == HOLD_REFUSED ||
@@ -303,7 +301,8 @@ STAGE int end_inbound(struct __sk_buff *skb, struct workspace *work, struct flow
 
     if (seq_before(flow->client_end, end))
         flow->client_end = end;
-    verdict = pass_shifted(skb, work, flow);
+    int verdict = pass_shifted(skb, work, flow);
+
     if (UNLIKELY(packet->flags & TCP_FIN)) {
         flow->client_closed = true;
         end_flow_if_closed(flow, packet);
@@ -311,7 +310,22 @@ STAGE int end_inbound(struct __sk_buff *skb, struct workspace *work, struct flow
     return verdict;
 }
 
-/* Three calls in turn, so that the reading, which goes deepest, has the stack to itself. */
+/* Returns the hook's verdict. */
+STAGE int finish_inbound(struct __sk_buff *skb, struct workspace *work, struct flow *flow,
+                         bool is_read)
+{
+    if (!work || !flow)
+        return TC_PASS;
+    if (is_read) {
+        read_segment(skb, work, flow);
+        if (work->progress.halt)
+            return act_on_halt(skb, work, flow);
+        end_reading(work, flow, false);
+    }
+    return pass_inbound(skb, work, flow);
+}
+
+/* Two calls in turn, so that the reading, which goes deepest, has the stack to itself. */
 INLINE int follow_inbound(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
 {
     if (!flow)
@@ -320,9 +334,7 @@ INLINE int follow_inbound(struct __sk_buff *skb, struct workspace *work, struct 
         count_open_anew(work, flow);
     int verdict = begin_inbound(skb, work, flow);
 
-    if (verdict == READ_IT)
-        read_segment(skb, work, flow);
-    else if (verdict != GO_ON)
+    if (verdict != READ_IT && verdict != GO_ON)
         return verdict;
-    return end_inbound(skb, work, flow, verdict == READ_IT);
+    return finish_inbound(skb, work, flow, verdict == READ_IT);
 }

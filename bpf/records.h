@@ -274,7 +274,7 @@ struct flow_entry {
     struct bpf_timer timer;
 };
 
-#define MAX_FRAME_HEADERS 96
+#define MAX_FRAME_HEADERS 128
 
 /* Scratch for one run of a program. It lives in a map since the stack is too small. */
 struct workspace {
@@ -297,10 +297,10 @@ struct workspace {
     struct progress progress;
     struct tcp_options options;
     struct segment segment;
-    u8 headers[MAX_FRAME_HEADERS] __attribute__((aligned(8)));
     u32 window_used; /* the most bytes that it has held since it was wiped */
     struct http_window window;
     struct http_reader reader;
+    u8 headers[MAX_FRAME_HEADERS] __attribute__((aligned(8)));
     struct reply_buffer reply;
     u64 reply_sum;
     u64 rendered_from; /* the generation and quota of `reply` */
@@ -312,3 +312,7 @@ struct workspace {
     u64 tail_sum;
     struct flow_entry fresh;
 } __attribute__((aligned(64)));
+
+_Static_assert(offsetof(struct workspace, headers) + MAX_FRAME_HEADERS ==
+                   offsetof(struct workspace, reply.text),
+               "they make one frame");

@@ -11,6 +11,7 @@
 #include "tcp_options.h"
 
 #define HOP_LIMIT 64
+#define LINK_HEADER_ROOM 24 /* Ethernet and two tags, in whole words */
 
 INLINE u32 checksum_offset(const struct packet *packet)
 {
@@ -124,15 +125,20 @@ INLINE u64 write_tcp(const struct workspace *work, wire_word *words)
     return sum_words(words, 6);
 }
 
-INLINE int swap_macs(struct __sk_buff *skb)
+/* Copies what lies before the IP header, and some bytes more. */
+INLINE int copy_link_header(const struct __sk_buff *skb, u8 *to, bool swaps_macs)
 {
-    const u16 *macs = (void *)(long)skb->data;
+    const u8 *from = (void *)(long)skb->data;
 
-    if ((const void *)(macs + ETH_ALEN) > (void *)(long)skb->data_end)
+    if (from + LINK_HEADER_ROOM > (const u8 *)(long)skb->data_end)
         return -1;
-    u16 swapped[] = {macs[3], macs[4], macs[5], macs[0], macs[1], macs[2]};
-
-    return bpf_skb_store_bytes(skb, 0, swapped, sizeof(swapped), 0);
+    copy_words(to, from, LINK_HEADER_ROOM);
+    if (swaps_macs) {
+        word_store(to, word_head(word_load(from + ETH_ALEN), ETH_ALEN) | word_load(from) << 48);
+        word_store(to + WORD_SIZE,
+                   (u32)(word_load(from) >> 16) | word_load(from + WORD_SIZE) >> 32 << 32);
+    }
+    return 0;
 }
 
 /* Gives the packet a plain IP header's room, and `tcp_size` bytes after it. */
@@ -151,6 +157,12 @@ INLINE int resize_for_segment(struct __sk_buff *skb, struct packet *packet, u32 
     return bpf_skb_change_tail(skb, transport + tcp_size, 0);
 }
 
+/* Where the last `size` bytes of a frame's headers go. */
+INLINE void *headers_before_reply(struct workspace *work, u32 size)
+{
+    return work->headers + within(MAX_FRAME_HEADERS - size, MAX_FRAME_HEADERS);
+}
+
 /*
  * Makes the packet into the workspace's segment, between the same ends. It can be done again.
  * The packet's options must have been read. Returns 0 or a negative error.
@@ -162,36 +174,33 @@ STAGE int write_segment(struct __sk_buff *skb, struct workspace *work)
     struct packet *packet = &work->packet;
     const struct segment *segment = &work->segment;
     u32 tcp_size = tcp_header_size(work) + segment->payload_size;
-    u64 payload_size = size_within(segment->payload_size, 2048);
 
     if (resize_for_segment(skb, packet, tcp_size))
         return -1;
-    if (segment->payload_size &&
-        (payload_size > REPLY_MAX_SIZE ||
-         bpf_skb_store_bytes(skb, skb->len - payload_size, work->reply.text, payload_size, 0)))
+    /*
+     * The headers are written just before the reply, so that one call stores the whole frame. A
+     * direct write anywhere would make the kernel unclone every packet before we even start.
+     */
+    u8 *frame = headers_before_reply(work, packet->transport + tcp_header_size(work));
+    void *ip = headers_before_reply(work, ip_header_size(packet) + tcp_header_size(work));
+    struct tcp_header *tcp = headers_before_reply(work, tcp_header_size(work));
+
+    if (copy_link_header(skb, frame, segment->faces_client != packet->faces_client))
         return -1;
+    packet->faces_client = segment->faces_client;
     const struct address *source =
         segment->faces_client ? &packet->ends.server : &packet->ends.client;
     const struct address *destination =
         segment->faces_client ? &packet->ends.client : &packet->ends.server;
-    /* A direct write anywhere would make the kernel unclone every packet before we even start. */
-    struct tcp_header *tcp = (void *)(work->headers + sizeof(struct ipv6hdr));
-    void *ip = (void *)tcp - ip_header_size(packet);
-    u64 pseudo_sum = bpf_htons(IPPROTO_TCP + tcp_size);
-
-    pseudo_sum +=
-        packet->ipv6
-            ? write_ipv6((void *)tcp - sizeof(struct ipv6hdr), source, destination, tcp_size)
-            : write_ipv4((void *)tcp - sizeof(struct iphdr), source, destination, tcp_size);
+    u64 pseudo_sum = bpf_htons(IPPROTO_TCP + tcp_size) +
+                     (packet->ipv6 ? write_ipv6(ip, source, destination, tcp_size)
+                                   : write_ipv4(ip, source, destination, tcp_size));
     u64 sum = write_tcp(work, (wire_word *)tcp) + (segment->payload_size ? work->reply_sum : 0);
-    bool turns = packet->network && segment->faces_client != packet->faces_client;
+    u64 size = size_within(skb->len, 2048);
 
-    packet->faces_client = segment->faces_client;
     /* If the NIC is to finish the checksum, this stays. If not, the last call makes it whole. */
     tcp->checksum = fold(pseudo_sum);
-    if (bpf_skb_store_bytes(skb, packet->network, ip,
-                            size_within(ip_header_size(packet) + tcp_header_size(work), 128), 0) ||
-        (turns && swap_macs(skb)))
+    if (size > MAX_FRAME_HEADERS + REPLY_MAX_SIZE || bpf_skb_store_bytes(skb, 0, frame, size, 0))
         return -1;
     return bpf_l4_csum_replace(skb, checksum_offset(packet), 0, fold(2 * pseudo_sum + sum), 0);
 }

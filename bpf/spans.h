@@ -22,13 +22,13 @@ INLINE u64 digest_word(u64 word, u64 key)
 }
 
 /* The digest of `size` bytes of the window, from `from`. */
-STAGE u32 digest_window(const struct http_window *window, u32 from, u32 size)
+INLINE u32 digest_window(const struct http_window *window, u32 from, u32 size)
 {
     const struct control *control = the_control();
     u64 sum = 0;
     u32 at = 0;
 
-    if (!window || !control)
+    if (!control)
         return 0;
 #pragma nounroll
     for (; at < HTTP_WINDOW_SIZE && at + DIGEST_BLOCK <= size; at += DIGEST_BLOCK) {
@@ -160,12 +160,13 @@ static long check_next_span(u32 i, struct reading_context *context)
 }
 
 /* Forgets the spans that the server has, and holds the segment to the rest. */
-INLINE void check_spans(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
+INLINE void check_spans(struct reading_context *context)
 {
-    struct reading_context context = {skb, work, flow, flow->first_span};
+    struct flow *flow = context->flow;
 
+    context->first_span = flow->first_span;
     if (LIKELY(!spans_in_use(flow) || !seq_before(flow->acked_seq, flow->spans_end)))
         forget_spans(flow);
     else
-        bpf_loop(smaller(spans_in_use(flow), MAX_SPANS), check_next_span, &context, 0);
+        bpf_loop(smaller(spans_in_use(flow), MAX_SPANS), check_next_span, context, 0);
 }

@@ -168,13 +168,14 @@ INLINE bool tunnel_is_settled(struct flow *flow)
 INLINE bool open_window(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
 {
     struct progress *progress = &work->progress;
-    u32 offset = flow->read_seq - progress->start;
-    u32 size = progress->end - flow->read_seq;
 
     close_window(work, flow, progress->window_seq);
     /* A refusal splits a window in two. */
     if (spans_in_use(flow) + 2 > MAX_SPANS)
         return false;
+    u32 offset = flow->read_seq - progress->start;
+    u32 size = progress->end - flow->read_seq;
+
     if (progress->wire_size)
         size = smaller(size, progress->wire_size - offset % progress->wire_size);
     progress->window_seq = progress->request_seq = flow->read_seq;
@@ -186,10 +187,8 @@ INLINE bool open_window(struct __sk_buff *skb, struct workspace *work, struct fl
 #define READY_TO_JUDGE (-2)
 
 /* Gets the window ready for the reader. Otherwise returns whether the reading is over. */
-STAGE int prepare_to_read(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
+INLINE int prepare_to_read(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
 {
-    if (!work || !flow)
-        return true;
     struct progress *progress = &work->progress;
 
     if (UNLIKELY(flow->hold == HOLD_REFUSED)) {
@@ -297,31 +296,28 @@ INLINE bool may_retry_held(const struct progress *progress, struct flow *flow)
 }
 
 /* Leaves in the workspace's progress what is to become of the segment. */
-STAGE int read_segment(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
+INLINE void read_segment(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
 {
-    if (!work || !flow)
-        return 0;
     struct reading_context context = {skb, work, flow, 0};
     struct progress *progress = &work->progress;
 
-    check_spans(skb, work, flow);
+    check_spans(&context);
     if (UNLIKELY(flow->mode == FLOW_HUNTING))
         hunt(skb, work, flow);
     if (UNLIKELY(flow->mode == FLOW_HUNTING))
         pay_for_uncounted(work, flow);
     if (flow->mode != FLOW_HTTP || progress->halt == HALT_ABORT)
-        return 0;
+        return;
     /* Spans may have cut the segment short of the bytes that are held. */
     if (UNLIKELY(flow->hold) &&
         seq_before(flow->held_seq, progress->halt ? progress->passable_end : progress->end) &&
         (progress->halt || !may_retry_held(progress, flow)))
         halt_reading(progress, HALT_WITHHOLD, flow->held_seq);
     if (progress->halt || !seq_before(flow->hold ? flow->held_seq : flow->read_seq, progress->end))
-        return 0;
+        return;
     if (http_at_boundary(&flow->reader))
         flow->reader.trusts_peer = progress->standing == STANDING_PROXY;
     bpf_loop(READ_STEPS, read_on, &context, 0);
     if (!progress->halt && flow->mode == FLOW_HTTP && seq_before(flow->read_seq, progress->end))
         halt_reading(progress, HALT_WITHHOLD, flow->read_seq);
-    return 0;
 }

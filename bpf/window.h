@@ -9,12 +9,12 @@ INLINE u32 load_window(struct __sk_buff *skb, struct workspace *work, u32 offset
     struct http_window *window = &work->window;
     u64 size = size_within(smaller(wanted, HTTP_WINDOW_SIZE), HTTP_WINDOW_SIZE);
 
-    window->at = window->size = 0;
-    if (!wanted || bpf_skb_load_bytes(skb, work->packet.payload + offset, window->bytes, size))
-        return 0;
+    window->at = 0;
     window->size = size;
     work->window_used = larger(work->window_used, size);
-    return size;
+    if (!wanted || bpf_skb_load_bytes(skb, work->packet.payload + offset, window->bytes, size))
+        window->size = 0;
+    return window->size;
 }
 
 /* Clang 14 cannot clear a large record inline, and BPF has no memset() to call. */
