@@ -175,18 +175,19 @@ STAGE int write_segment(struct __sk_buff *skb, struct workspace *work)
     const struct segment *segment = &work->segment;
     u32 tcp_size = tcp_header_size(work) + segment->payload_size;
 
-    if (resize_for_segment(skb, packet, tcp_size))
-        return -1;
     /*
      * The headers are written just before the reply, so that one call stores the whole frame. A
      * direct write anywhere would make the kernel unclone every packet before we even start.
      */
-    u8 *frame = headers_before_reply(work, packet->transport + tcp_header_size(work));
+    u8 *frame = headers_before_reply(work, packet->network + ip_header_size(packet) +
+                                               tcp_header_size(work));
+
+    if (copy_link_header(skb, frame, segment->faces_client != packet->faces_client) ||
+        resize_for_segment(skb, packet, tcp_size))
+        return -1;
     void *ip = headers_before_reply(work, ip_header_size(packet) + tcp_header_size(work));
     struct tcp_header *tcp = headers_before_reply(work, tcp_header_size(work));
 
-    if (copy_link_header(skb, frame, segment->faces_client != packet->faces_client))
-        return -1;
     packet->faces_client = segment->faces_client;
     const struct address *source =
         segment->faces_client ? &packet->ends.server : &packet->ends.client;

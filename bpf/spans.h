@@ -14,11 +14,20 @@
 #define MAX_UNVERIFIABLE 4
 #define MAX_SPANS 4096
 
+/* Clang 14 takes three instructions for this. */
+INLINE u64 low_half(u64 word)
+{
+    u32 half = word;
+
+    __asm__("%0 = %0" : "+w"(half));
+    return half;
+}
+
 /* After NH, from UMAC: under a random key, two texts collide about once in 2^31. */
 INLINE u64 digest_word(u64 word, u64 key)
 {
     word += key;
-    return (u32)word * (word >> 32);
+    return low_half(word) * (word >> 32);
 }
 
 /* The digest of `size` bytes of the window, from `from`. */
@@ -36,10 +45,11 @@ INLINE u32 digest_window(const struct http_window *window, u32 from, u32 size)
 
         if (start > HTTP_WINDOW_SIZE - DIGEST_BLOCK)
             break;
+            /* One word at a time: clang would load them all first, and run out of registers. */
 #pragma unroll
         for (u32 i = 0; i < DIGEST_BLOCK; i += 8)
-            sum +=
-                digest_word(word_load(window->bytes + start + i), control->span_key[(at + i) / 8]);
+            sum = opaque(sum + digest_word(word_load(window->bytes + start + i),
+                                           control->span_key[(at + i) / 8]));
     }
     at = size & ~(DIGEST_BLOCK - 1);
 #pragma nounroll

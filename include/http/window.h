@@ -22,7 +22,7 @@
 /* Caps on one step, which keep the verifier's work small. The next step carries on. */
 #define HTTP_RUN_WORDS 16
 #define HTTP_TOKEN_WORDS 4
-#define HTTP_LIST_STRIDES 24
+#define HTTP_LIST_STRIDES 48
 
 #define HTTP_STRIDE 32 /* bytes that are scanned with one check of bounds */
 
