@@ -11,7 +11,10 @@
 #include "tcp_options.h"
 
 #define HOP_LIMIT 64
-#define LINK_HEADER_ROOM 24 /* Ethernet and two tags, in whole words */
+#define LINK_HEADER_ROOM 24 /* in whole words */
+
+_Static_assert(ETH_HLEN + MAX_VLAN_TAGS * sizeof(struct vlan_header) <= LINK_HEADER_ROOM,
+               "it is copied whole");
 
 INLINE u32 checksum_offset(const struct packet *packet)
 {
@@ -125,6 +128,11 @@ INLINE u64 write_tcp(const struct workspace *work, wire_word *words)
     return sum_words(words, 6);
 }
 
+INLINE void copy_mac(u8 *to, const u8 *from)
+{
+    __builtin_memcpy((u16 *)to, (const u16 *)from, ETH_ALEN);
+}
+
 /* Copies what lies before the IP header, and some bytes more. */
 INLINE int copy_link_header(const struct __sk_buff *skb, u8 *to, bool swaps_macs)
 {
@@ -134,9 +142,8 @@ INLINE int copy_link_header(const struct __sk_buff *skb, u8 *to, bool swaps_macs
         return -1;
     copy_words(to, from, LINK_HEADER_ROOM);
     if (swaps_macs) {
-        word_store(to, word_head(word_load(from + ETH_ALEN), ETH_ALEN) | word_load(from) << 48);
-        word_store(to + WORD_SIZE,
-                   (u32)(word_load(from) >> 16) | word_load(from + WORD_SIZE) >> 32 << 32);
+        copy_mac(to, from + ETH_ALEN);
+        copy_mac(to + ETH_ALEN, from);
     }
     return 0;
 }

@@ -93,22 +93,20 @@ INLINE void begin_splice(struct workspace *work, struct flow *flow)
 }
 
 /* Sends the rendered reply. With `ack_is_news`, the server still gets the packet's ACK. */
-STAGE int send_spliced_reply(struct __sk_buff *skb, struct workspace *work, const struct flow *flow,
-                             bool ack_is_news)
+INLINE int send_spliced_reply(struct __sk_buff *skb, struct workspace *work,
+                              const struct flow *flow, bool ack_is_news)
 {
-    if (!work || !flow)
-        return TC_DROP;
     const struct splice *splice = &flow->splice;
+    struct segment *segment = &work->segment;
 
     read_tcp_options(skb, work);
-    work->segment = (struct segment){
-        .seq = splice->server_seq + splice->injected - splice->last_injected,
-        .ack = splice->client_seq + splice->swallowed,
-        .payload_size = splice->last_injected,
-        .window = flow->window,
-        .flags = TCP_ACK | TCP_PSH,
-        .faces_client = true,
-    };
+    /* Field by field: a literal is built on the stack and copied, and the copy stalls. */
+    segment->seq = splice->server_seq + splice->injected - splice->last_injected;
+    segment->ack = splice->client_seq + splice->swallowed;
+    segment->payload_size = splice->last_injected;
+    segment->window = flow->window;
+    segment->flags = TCP_ACK | TCP_PSH;
+    segment->faces_client = true;
     if (ack_is_news) {
         send_copy(skb, work);
         work->segment = (struct segment){splice->client_seq, splice->server_seq,

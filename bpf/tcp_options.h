@@ -62,18 +62,23 @@ STAGE int read_tcp_options(struct __sk_buff *skb, struct workspace *work)
     struct tcp_options *options = &work->options;
     u32 start = packet->transport + sizeof(struct tcp_header);
     u64 size = opaque(packet->payload - start);
+    const u8 *bytes = (const u8 *)(long)skb->data + within(start, 2 * MAX_HEADER_BYTES);
 
     options->mss = options->window_scale = options->timestamps = options->sack =
         options->multipath = 0;
     options->face_client = packet->faces_client;
+    /* The usual case, with no call. */
+    if (size == TIMESTAMPS_SIZE && bytes + TIMESTAMPS_SIZE <= (const u8 *)(long)skb->data_end &&
+        (u32)word_load(bytes) == bpf_htonl(TIMESTAMPS_OPENING)) {
+        word_store(options->bytes + 4, word_load(bytes + 4));
+        options->timestamps = 3;
+        return 0;
+    }
     if (size < 4 || size > TCP_OPTIONS_MAX || bpf_skb_load_bytes(skb, start, options->bytes, size))
         return 0;
     options->size = size;
     options->at = 0;
-    if (size == TIMESTAMPS_SIZE && option_word(options, 0) == TIMESTAMPS_OPENING)
-        options->timestamps = 3;
-    else
-        bpf_loop(TCP_OPTIONS_MAX, read_option, &options, 0);
+    bpf_loop(TCP_OPTIONS_MAX, read_option, &options, 0);
     return 0;
 }
 
