@@ -14,6 +14,7 @@ from session import CLIENT_CPU, SERVER_CPU
 
 WRK_ADDRESS = link_address(4, SERVER_LINK, 2)
 RUN_SECONDS = 0.35
+POLL_NS = 200_000
 
 # `return` would answer before limit_req is asked. This is nginx's cheapest content.
 CONTENT = "location / { empty_gif; }"
@@ -36,13 +37,17 @@ listen web
 """
 
 
+def set_device(host, **settings):
+    writes = (f"echo {value} >/sys/class/net/eth0/{name}" for name, value in settings.items())
+    host.run("unshare", "--mount", "sh", "-c", " && ".join(["mount -t sysfs sysfs /sys", *writes]))
+
+
 def receive_on(host, cpu):
     """A veth receives in its sender's time. This gives that work a thread, and returns it."""
     before = kernel_threads("napi/eth0")
     # A veth skips its queue when the sender offloads segmentation.
     host.run("ethtool", "--offload", "eth0", "gro", "on", "tso", "off")
-    host.run("unshare", "--mount", "sh", "-c",
-             "mount -t sysfs sysfs /sys && echo 1 >/sys/class/net/eth0/threaded")
+    set_device(host, threaded=1)
     (thread,) = kernel_threads("napi/eth0") - before
     os.sched_setaffinity(thread, {cpu})
     return thread
@@ -57,6 +62,16 @@ class Server:
         self.client_thread = receive_on(self.net.client, CLIENT_CPU)
         self._pids = [receive_on(self.net.server, SERVER_CPU)]
         self.limiter = None
+
+    def polled(self):
+        """Both ends look for packets on a timer, as with a NIC that moderates its interrupts.
+
+        Otherwise the server pays for waking the client, and for being woken. In a virtual machine
+        that costs as much as a request, and how often it happens depends on which side is ahead.
+        """
+        for host in (self.net.client, self.net.server):
+            set_device(host, gro_flush_timeout=POLL_NS, napi_defer_hard_irqs=100)
+        return self
 
     def nginx(self, server=CONTENT, http="", port=80):
         with on_cpu(SERVER_CPU):

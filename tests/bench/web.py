@@ -32,6 +32,10 @@ def rule(limit, more=""):
     return f"[rule web]\nport = 80\nlimit = {limit}\n{more}\n"
 
 
+def polled(session):
+    return Server(session).polled()
+
+
 def compare(session, servers, cost, rounds=5):
     return session.medians({name: functools.partial(cost, server)
                             for name, server in servers.items()}, rounds)
@@ -39,8 +43,8 @@ def compare(session, servers, cost, rounds=5):
 
 def refusals(session):
     """Refusals: server CPU for each 429"""
-    peers = {LIMIT_REQ: Server(session).limit_req(1), HAPROXY: Server(session).haproxy(1)}
-    ours = {count: Server(session).nginx().xdp429(rule("1/s", f"count = {count}"))
+    peers = {LIMIT_REQ: polled(session).limit_req(1), HAPROXY: polled(session).haproxy(1)}
+    ours = {count: polled(session).nginx().xdp429(rule("1/s", f"count = {count}"))
             for count in ("requests", "connections")}
 
     def better(figures):
@@ -63,14 +67,14 @@ def browsing(lines):
 
 def requests(session):
     """Admitted requests: server CPU for each response from nginx"""
-    plain = Server(session).nginx()
+    plain = polled(session).nginx()
     paths = "".join(f"[rule r{n}]\nport = 80\npath = /catalogue/{name}\nlimit = {PLENTY}/s\n"
                     for n, name in enumerate(["chairs", *(f"aisle-{n}" for n in range(49))]))
     figures = compare(session, {
         UNLIMITED: plain,
-        LIMIT_REQ: Server(session).limit_req(PLENTY),
-        OURS: Server(session).nginx().xdp429(rule(f"{PLENTY}/s")),
-        "paths": Server(session).nginx().xdp429(paths),
+        LIMIT_REQ: polled(session).limit_req(PLENTY),
+        OURS: polled(session).nginx().xdp429(rule(f"{PLENTY}/s")),
+        "paths": polled(session).nginx().xdp429(paths),
     }, browsing(BROWSER), rounds=7)
     with_paths = figures.pop("paths")
 
@@ -84,8 +88,8 @@ def requests(session):
     crumbs = "".join(f"tracker{n}={'x' * 86}; " for n in range(40))
     figures = compare(session, {
         UNLIMITED: plain,
-        LIMIT_REQ: Server(session).limit_req(PLENTY, key="$cookie_session"),
-        OURS: Server(session).nginx().xdp429(rule(f"{PLENTY}/s", "key = cookie:session")),
+        LIMIT_REQ: polled(session).limit_req(PLENTY, key="$cookie_session"),
+        OURS: polled(session).nginx().xdp429(rule(f"{PLENTY}/s", "key = cookie:session")),
     }, browsing([line.replace("theme=dark; ", crumbs) for line in BROWSER]), rounds=7)
     yield Row.of("4 KB of cookies, keyed by the last", "µs", figures, target(figures))
 
@@ -94,7 +98,7 @@ def quotas(session):
     """Admitted requests of 4,096 API keys, by algorithm: server CPU for each response"""
     keys = wrk.rotating_keys(session, 4096)
     costs = compare(session, {
-        name: Server(session).nginx().xdp429(
+        name: polled(session).nginx().xdp429(
             rule("100/s", f"key = header:X-Key\nalgorithm = {name}")) for name in ALGORITHMS
     }, lambda server: server.admitted_cost(arguments=keys))
     plain = costs.pop("token-bucket")
