@@ -172,8 +172,15 @@ static void test_keys_in_cookies_and_queries(void **state UNUSED)
     check_key(SESSION, "a+b=",
               LIST("Cookie: session=a+b=", "Cookie: x=1;y; session = \"a+b=\" ;z=",
                    "Cookie: x=session=1\r\nCookie: session=%61%2Bb%3d"));
+    /* Among cookies that are passed over by their first byte. */
+    check_key(SESSION, "a",
+              LIST("Cookie: x=1; theme=dark; session=a", "Cookie: x=1; theme=dark; SESSION=a",
+                   "Cookie: x=1; theme=dark; %73ession=a", "Cookie: x=1; theme=dark;  session=a",
+                   "Cookie: x=1; theme=dark;session=a", "Cookie: x=1; size=large; ; session=a",
+                   "Cookie: x=1; flag; session=a", "Cookie: x=1; theme=dark\r\nCookie: session=a"));
     check_key(SESSION, NULL,
-              LIST("Cookie: xsession=a", "Cookie: session", "Cookie: session=a; session=b",
+              LIST("Cookie: x=1; theme=session=a", "Cookie: x=1; theme=dark\r\nX: y; session=a",
+                   "Cookie: xsession=a", "Cookie: session", "Cookie: session=a; session=b",
                    "Cookie: x=1&session=a", "/?session=a"));
     check_key(TOKEN, "a b",
               LIST("/?token=a+b", "/a?x&%74oken=%61%20b&y=", "/?token=a+b#c",
