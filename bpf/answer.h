@@ -10,16 +10,14 @@ INLINE const struct reply_template *template_for(const struct config *config, u3
 }
 
 /* Fills `facts` from the workspace's ruling, clock and request. */
-STAGE int gather_facts(struct workspace *work, struct reply_facts *facts, u32 flags)
+INLINE void gather_facts(struct workspace *work, struct reply_facts *facts, u32 flags)
 {
-    if (!work || !facts)
-        return 0;
     const struct config *config = config_of(work);
     u32 asked = work->request.flags;
     u32 jitter = 0;
 
     if (!config)
-        return 0;
+        return;
     if (work->ruling.quota != NO_QUOTA)
         jitter = rule_at(config, quota_at(config, work->ruling.quota)->rule)->retry_jitter_seconds;
     if (jitter)
@@ -30,7 +28,6 @@ STAGE int gather_facts(struct workspace *work, struct reply_facts *facts, u32 fl
     reply_facts_fill(facts, &work->ruling.reading, instant_from(&work->now), jitter, flags);
     if (work->request.origin)
         facts->origin = reply_find_origin(&config->origins, work->request.origin);
-    return 0;
 }
 
 struct rendering {

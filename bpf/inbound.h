@@ -77,7 +77,7 @@ INLINE enum refusal settle_refusal(struct workspace *work, struct flow *flow)
         return refusal;
     tally(work, TALLY_SPLICED);
     begin_splice(work, flow);
-    restart_reader(&flow->reader);
+    CLEAR(flow->reader);
     progress->window_open = flow->forwarding.names_client = false;
     flow->read_seq = progress->start;
     forget_spans(flow);

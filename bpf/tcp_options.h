@@ -54,32 +54,41 @@ static long read_option(u32 i, struct tcp_options **context)
     return false;
 }
 
-STAGE int read_tcp_options(struct __sk_buff *skb, struct workspace *work)
+STAGE int read_any_options(struct __sk_buff *skb, struct workspace *work)
 {
     if (!work)
         return 0;
-    const struct packet *packet = &work->packet;
     struct tcp_options *options = &work->options;
-    u32 start = packet->transport + sizeof(struct tcp_header);
-    u64 size = opaque(packet->payload - start);
-    const u8 *bytes = (const u8 *)(long)skb->data + within(start, 2 * MAX_HEADER_BYTES);
+    u32 start = work->packet.transport + sizeof(struct tcp_header);
+    u64 size = opaque(work->packet.payload - start);
 
-    options->mss = options->window_scale = options->timestamps = options->sack =
-        options->multipath = 0;
-    options->face_client = packet->faces_client;
-    /* The usual case, with no call. */
-    if (size == TIMESTAMPS_SIZE && bytes + TIMESTAMPS_SIZE <= (const u8 *)(long)skb->data_end &&
-        (u32)word_load(bytes) == bpf_htonl(TIMESTAMPS_OPENING)) {
-        word_store(options->bytes + 4, word_load(bytes + 4));
-        options->timestamps = 3;
-        return 0;
-    }
     if (size < 4 || size > TCP_OPTIONS_MAX || bpf_skb_load_bytes(skb, start, options->bytes, size))
         return 0;
     options->size = size;
     options->at = 0;
     bpf_loop(TCP_OPTIONS_MAX, read_option, &options, 0);
     return 0;
+}
+
+/* Most segments have only timestamps, which cost no call. */
+INLINE void read_tcp_options(struct __sk_buff *skb, struct workspace *work)
+{
+    const struct packet *packet = &work->packet;
+    struct tcp_options *options = &work->options;
+    u32 start = packet->transport + sizeof(struct tcp_header);
+    const u8 *bytes = (const u8 *)(long)skb->data + within(start, 2 * MAX_HEADER_BYTES);
+
+    options->mss = options->window_scale = options->timestamps = options->sack =
+        options->multipath = 0;
+    options->face_client = packet->faces_client;
+    if (packet->payload - start == TIMESTAMPS_SIZE &&
+        bytes + TIMESTAMPS_SIZE <= (const u8 *)(long)skb->data_end &&
+        (u32)word_load(bytes) == bpf_htonl(TIMESTAMPS_OPENING)) {
+        word_store(options->bytes + 4, word_load(bytes + 4));
+        options->timestamps = 3;
+    } else {
+        read_any_options(skb, work);
+    }
 }
 
 INLINE u16 option_mss(const struct tcp_options *options)

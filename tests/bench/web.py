@@ -50,7 +50,7 @@ def refusals(session):
     def better(figures):
         return min(figures[name] for name in peers)
 
-    kept = compare(session, peers | {OURS: ours["requests"]}, Server.refused_cost)
+    kept = compare(session, peers | {OURS: ours["requests"]}, Server.refused_cost, rounds=11)
     yield Row.of("On a keep-alive connection", "µs", kept,
                  at_most(better(kept) / 2.5, "1/2.5 of the better"))
     closed = compare(session, peers | ours, lambda server: server.refused_cost(
