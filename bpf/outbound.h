@@ -43,6 +43,7 @@ INLINE bool follow_response(struct __sk_buff *skb, struct workspace *work, struc
         flow->tunnel_accepted = true;
     if (event == HTTP_TUNNEL || event == HTTP_LOST)
         return flow->response_endless = true;
+    barrier(); /* ingress must not see the response counted before its length is known */
     if (event == HTTP_RESPONSE && unanswered)
         flow->responses++;
     if (reader->skip < end - flow->response_seq)
@@ -119,6 +120,7 @@ INLINE int follow_outbound(struct __sk_buff *skb, struct workspace *work, struct
     /* First, so that ingress never takes a half-followed response for a finished one. */
     if (seq_before(sent_before, packet_end(packet)))
         STORE_ONCE(flow->sent_seq, packet_end(packet));
+    barrier();
     if (packet->payload_size && seq_before(sent_before, packet->seq + packet->payload_size))
         follow_responses(skb, work, flow);
     verdict = pass_shifted(skb, work, flow);

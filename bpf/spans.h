@@ -30,7 +30,10 @@ INLINE u64 digest_word(u64 word, u64 key)
     return low_half(word) * (word >> 32);
 }
 
-/* The digest of `size` bytes of the window, from `from`. */
+/*
+ * The digest of `size` bytes of the window, from `from`. The sum is opaque, or clang would load a
+ * whole block first and run out of registers.
+ */
 INLINE u32 digest_window(const struct http_window *window, u32 from, u32 size)
 {
     const struct control *control = the_control();
@@ -45,7 +48,6 @@ INLINE u32 digest_window(const struct http_window *window, u32 from, u32 size)
 
         if (start > HTTP_WINDOW_SIZE - DIGEST_BLOCK)
             break;
-            /* One word at a time: clang would load them all first, and run out of registers. */
 #pragma unroll
         for (u32 i = 0; i < DIGEST_BLOCK; i += 8)
             sum = opaque(sum + digest_word(word_load(window->bytes + start + i),
