@@ -48,9 +48,10 @@ static void build(struct reply *reply, const struct config *config)
     reply->status = parts.status;
     reply->response = must(MHD_create_response_from_buffer(parts.body_size, (void *)parts.body,
                                                            MHD_RESPMEM_MUST_COPY));
-    /* It declines Content-Length, and writes its own. */
+    /* It writes its own Content-Length and Date, and declines only the first of ours. */
     for (size_t i = 0; i < parts.header_count; i++)
-        MHD_add_response_header(reply->response, parts.headers[i].name, parts.headers[i].value);
+        if (strcmp(parts.headers[i].name, "Date") != 0)
+            MHD_add_response_header(reply->response, parts.headers[i].name, parts.headers[i].value);
 }
 
 static bool read_the_same(const struct reply *a, const struct reply *b)
