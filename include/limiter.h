@@ -16,26 +16,56 @@
 #define METER_TRIES 8
 #define METER_MAX_RACERS 1024
 
-/* The answer to a request for `cost`, and the state that admitting it leaves. */
-INLINE u64 meter_judge(u64 state, const struct meter_log *log, const struct rate *rate, u64 cost,
-                       struct instant at, struct reading *reading)
-{
-    u64 need = smaller(larger(cost, 1), rate->capacity);
+struct demand {
+    u64 cost;
+    struct instant at;
+};
 
+/* The room that `cost` asks for. */
+INLINE u64 need_for(u64 cost, const struct rate *rate)
+{
+    return smaller(larger(cost, 1), rate->capacity);
+}
+
+INLINE u64 state_wait_ns(u64 state, const struct meter_log *log, const struct rate *rate, u64 need,
+                         struct instant at)
+{
+    if (LIKELY(algorithm_is_bucket(rate->algorithm)))
+        return bucket_wait_ns(state, rate, need, at.now_ns);
+    if (rate->algorithm == ALGORITHM_SLIDING_LOG)
+        return log_wait_ns(log_trimmed(state, log, rate->stamp, at.now_ns), log, rate, need,
+                           at.now_ns);
+    return window_wait_ns(window_at(state, rate->stamp, rate->limit, at), rate, need);
+}
+
+/* Charges the cost to a copy of the state, if it has room. */
+INLINE bool state_take(u64 *state, const struct meter_log *log, const struct rate *rate,
+                       const struct demand *demand)
+{
     if (LIKELY(algorithm_is_bucket(rate->algorithm))) {
-        reading->wait_ns = bucket_wait_ns(state, rate, need, at.now_ns);
-        if (rate->algorithm == ALGORITHM_LEAKY_BUCKET)
-            reading->delay_ns = reading->wait_ns ? 0 : bucket_backlog_ns(state, rate, at.now_ns);
-        return bucket_charged(state, rate, cost, at.now_ns);
+        if (bucket_shortfall(*state, rate, need_for(demand->cost, rate), demand->at.now_ns))
+            return false;
+        *state = bucket_charged(*state, rate, demand->cost, demand->at.now_ns);
+    } else if (rate->algorithm == ALGORITHM_SLIDING_LOG) {
+        *state = log_trimmed(*state, log, rate->stamp, demand->at.now_ns);
+        if (!log_has_room(*state, rate, need_for(demand->cost, rate)))
+            return false;
+        *state = log_charged(*state, rate, demand->cost, demand->at.now_ns);
+    } else {
+        struct window window =
+            window_at(*state, rate->stamp, rate->limit, instant_from(&demand->at));
+
+        if (!window_has_room(&window, rate, need_for(demand->cost, rate)))
+            return false;
+        *state = window_charged(window, rate, demand->cost, rate->max_cost);
     }
-    if (rate->algorithm == ALGORITHM_SLIDING_LOG) {
-        state = log_trimmed(state, log, rate->stamp, at.now_ns);
-        reading->wait_ns = log_wait_ns(state, log, rate, need, at.now_ns);
-        return log_charged(state, rate, cost, at.now_ns);
-    }
-    struct window window = window_at(state, rate->stamp, rate->limit, at);
-    reading->wait_ns = window_wait_ns(window, rate, need);
-    return window_charged(window, rate, cost, rate->max_cost);
+    return true;
+}
+
+/* How long a leaky bucket holds what it admits in this state. */
+INLINE u64 state_delay_ns(u64 state, const struct rate *rate, u64 now_ns)
+{
+    return rate->algorithm == ALGORITHM_LEAKY_BUCKET ? bucket_backlog_ns(state, rate, now_ns) : 0;
 }
 
 /* Clears the reading. A limit of zero refuses all, and tells the client to wait one window. */
@@ -48,11 +78,6 @@ INLINE bool rate_is_closed(const struct rate *rate, struct reading *reading)
     return true;
 }
 
-struct demand {
-    u64 cost;
-    struct instant at;
-};
-
 STAGE int meter_look(const struct meter *meter, const struct meter_log *log,
                      const struct rate *rate, const struct demand *demand, struct reading *reading)
 {
@@ -60,7 +85,12 @@ STAGE int meter_look(const struct meter *meter, const struct meter_log *log,
         return false;
 
     struct instant at = instant_from(&demand->at);
-    meter_judge(meter_view(meter, rate, at), log, rate, demand->cost, at, reading);
+    u64 state = meter_view(meter, rate, at);
+
+    reading->delay_ns = state_delay_ns(state, rate, at.now_ns);
+    reading->wait_ns = state_wait_ns(state, log, rate, need_for(demand->cost, rate), at);
+    if (reading->wait_ns)
+        reading->delay_ns = 0;
     return !reading->wait_ns;
 }
 
@@ -108,8 +138,10 @@ STAGE int meter_attempt(struct meter *meter, struct meter_log *log, const struct
     if (UNLIKELY(!stamp_fits(LOAD_ONCE(meter->stamp), rate)))
         return ATTEMPT_LOST;
 
-    u64 next = meter_judge(state, log, rate, demand->cost, instant_from(&demand->at), reading);
-    if (reading->wait_ns)
+    u64 next = state;
+
+    reading->delay_ns = state_delay_ns(state, rate, demand->at.now_ns);
+    if (!state_take(&next, log, rate, demand))
         return ATTEMPT_REFUSED;
     if (!swap_if(&meter->state, state, next))
         return meter_add_tokens(meter, rate, demand) ? ATTEMPT_ADMITTED : ATTEMPT_LOST;
@@ -127,6 +159,26 @@ INLINE bool meter_take_tokens(struct meter *meter, const struct rate *rate, u64 
            stamp_is_current(LOAD_ONCE(meter->stamp), rate, now_ns) &&
            !bucket_shortfall(state, rate, cost, now_ns) &&
            swap_if(&meter->state, state, bucket_charged(state, rate, cost, now_ns));
+}
+
+/*
+ * The usual case under a window. The clock may be a tick behind: that only makes a sliding window
+ * stricter, and the end of a window is left to meter_take(). False decides nothing.
+ */
+STAGE int meter_take_in_window(struct meter *meter, const struct rate *rate, u64 cost, u64 now_ns,
+                               u64 wall_offset_ns)
+{
+    if (!meter || !rate)
+        return false;
+    u64 state = LOAD_ONCE(meter->state);
+
+    if (!stamp_is_current(LOAD_ONCE(meter->stamp), rate, now_ns))
+        return false;
+    struct window window =
+        window_at(state, rate->stamp, rate->limit, (struct instant){now_ns, wall_offset_ns});
+
+    return window.left_ns > WINDOW_MAX_LAG_NS && window_has_room(&window, rate, cost) &&
+           swap_if(&meter->state, state, window_charged(window, rate, cost, rate->max_cost));
 }
 
 /* The usual refusal, likewise without a call. False only means "ask meter_take()". */
@@ -159,6 +211,9 @@ INLINE bool meter_take(struct meter *meter, struct meter_log *log, const struct 
     meter_adopt(meter, rate, at);
     for (int i = 0; i < METER_TRIES && attempt == ATTEMPT_LOST; i++)
         attempt = meter_attempt(meter, log, rate, &demand, reading);
+    /* The wait is worked out apart, or Linux 6.1 would not have the stack for it. */
+    if (attempt == ATTEMPT_REFUSED)
+        meter_look(meter, log, rate, &demand, reading);
     return attempt == ATTEMPT_ADMITTED;
 }
 

@@ -22,6 +22,11 @@ INLINE bool algorithm_is_bucket(u64 algorithm)
     return algorithm == ALGORITHM_TOKEN_BUCKET || algorithm == ALGORITHM_LEAKY_BUCKET;
 }
 
+INLINE bool algorithm_is_window(u64 algorithm)
+{
+    return algorithm == ALGORITHM_FIXED_WINDOW || algorithm == ALGORITHM_SLIDING_WINDOW;
+}
+
 INLINE bool stamp_fits(u64 stamp, const struct rate *rate)
 {
     return (stamp & ~STAMP_EPOCH_MASK) == rate->stamp;

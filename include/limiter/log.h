@@ -82,10 +82,16 @@ INLINE u64 log_trimmed(u64 state, const struct meter_log *log, u64 stamp, u64 no
 }
 
 /* `state` is trimmed. */
+INLINE bool log_has_room(u64 state, const struct rate *rate, u64 need)
+{
+    return log_count(state) + need <= rate->limit;
+}
+
+/* `state` is trimmed. */
 INLINE u64 log_wait_ns(u64 state, const struct meter_log *log, const struct rate *rate, u64 need,
                        u64 now_ns)
 {
-    if (log_count(state) + need <= rate->limit)
+    if (log_has_room(state, rate, need))
         return 0;
 
     u64 last_to_leave = log_next_serial(state) - 1 - (rate->limit - need);

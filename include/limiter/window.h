@@ -98,9 +98,14 @@ INLINE u64 window_used(const struct window *window, u64 stamp)
     return window->current + (2 * window->previous * left_ms + length_ms - 1) / (2 * length_ms);
 }
 
+INLINE bool window_has_room(const struct window *window, const struct rate *rate, u64 need)
+{
+    return window_used(window, rate->stamp) + need <= rate->limit;
+}
+
 INLINE u64 window_wait_ns(struct window window, const struct rate *rate, u64 need)
 {
-    if (window_used(&window, rate->stamp) + need <= rate->limit)
+    if (window_has_room(&window, rate, need))
         return 0;
 
     u64 windows = divide_up(excess(window.current + need, rate->limit), rate->limit);
