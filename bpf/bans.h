@@ -30,6 +30,12 @@ static long stop_at_ban(u32 i, struct ban_search *search)
     return true;
 }
 
+INLINE bool has_live_bans(const struct scene *scene, const struct service *service)
+{
+    return UNLIKELY(service->flags & SERVICE_BANS) &&
+           scene->control->bans_until * NS_PER_SECOND > coarse_now(scene->cpu);
+}
+
 /* Whether the question's client is banned from its service. */
 STAGE int is_banned(struct workspace *work)
 {
@@ -49,8 +55,8 @@ STAGE int is_banned(struct workspace *work)
     return work->ruling.reading.wait_ns != 0;
 }
 
-/* Counts a refusal of the question's client, whose address must be proven. */
-STAGE int add_strike(struct workspace *work, u32 slot)
+/* Bans the client whose strikes, in the workspace's side claim, have run out. */
+STAGE int ban_client(struct workspace *work, u32 slot)
 {
     if (!work)
         return 0;
@@ -59,6 +65,31 @@ STAGE int add_strike(struct workspace *work, u32 slot)
     struct cpu *cpu = cpu_of(work);
 
     if (!control || !config || !cpu)
+        return 0;
+    const struct rule *rule = rule_at(config, slot);
+    const struct claim *claim = &work->side_claim;
+
+    /* The next ban has to be earned anew. */
+    table_remove(&proven_buckets, claim->key);
+    work->ban.client = claim->client;
+    work->ban.until = divide_up(work->now.now_ns, NS_PER_SECOND) + rule->ban_seconds;
+    work->ban.rule = slot;
+    table_put(&bans, claim->key ^ SALT_STRIKES, work, &work->ban, BPF_ANY);
+    control->bans_until = larger(control->bans_until, work->ban.until);
+    cpu->rules[within(slot, MAX_RULES)].bans++;
+    send_event(work, cpu, claim, EVENT_BANNED, rule->ban_seconds);
+    return 0;
+}
+
+/* Counts a refusal of the question's client, whose address must be proven. */
+STAGE int add_strike(struct workspace *work, u32 slot)
+{
+    if (!work)
+        return 0;
+    const struct control *control = the_control();
+    const struct config *config = config_of(work);
+
+    if (!control || !config)
         return 0;
     const struct rule *rule = rule_at(config, slot);
     struct claim *claim = &work->side_claim;
@@ -70,22 +101,12 @@ STAGE int add_strike(struct workspace *work, u32 slot)
     claim->client = client_under(rule, &work->question.client);
     claim->quota = slot;
     claim->table = TABLE_PROVEN;
-    u64 key = bucket_key(&control->seed, &claim->client, quota_at(config, slot)->salt);
-
-    claim->key = key ^ SALT_STRIKES;
+    claim->key =
+        bucket_key(&control->seed, &claim->client, quota_at(config, slot)->salt) ^ SALT_STRIKES;
     work->question.stage = STAGE_REQUEST;
     work->question.cost = 1;
     if (take_cost(work, &bucket_of(work, claim, true)->meter, NULL, &rule->ban_after) ||
         !work->reading.wait_ns)
         return 0;
-    /* The next ban has to be earned anew. */
-    table_remove(&proven_buckets, claim->key);
-    work->ban.client = claim->client;
-    work->ban.until = divide_up(work->now.now_ns, NS_PER_SECOND) + rule->ban_seconds;
-    work->ban.rule = slot;
-    table_put(&bans, key, work, &work->ban, BPF_ANY);
-    control->bans_until = larger(control->bans_until, work->ban.until);
-    cpu->rules[within(slot, MAX_RULES)].bans++;
-    send_event(work, cpu, claim, EVENT_BANNED, rule->ban_seconds);
-    return 0;
+    return ban_client(work, slot);
 }

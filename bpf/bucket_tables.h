@@ -72,7 +72,8 @@ STAGE int make_bucket(struct workspace *work, struct claim *claim, bool charging
 
     if (spent)
         fresh->meter = *spent;
-    else if (!charging || (forgeable && !quota->shared && !earns_bucket(work, cpu, claim)))
+    else if (!charging ||
+             (forgeable && !quota->shared && !earns_bucket(work->now.now_ns, cpu, claim)))
         return false;
     fresh->born = work->now.now_ns / NS_PER_SECOND;
     cpu->tallies[TALLY_BUCKET_INSERTED]++;

@@ -12,12 +12,17 @@
  * CPUs that share a client's packets may lose a few from these counts, which only `top` and its
  * like show. A locked add would cost each packet a tenth more.
  */
-INLINE void add_to_count(const struct workspace *work, u64 *count)
+INLINE void add_to_count(u64 *count, u32 decisions, bool are_packets)
 {
-    if (work->question.stage == STAGE_PACKET)
-        *count += work->question.decisions;
+    if (LIKELY(are_packets))
+        *count += decisions;
     else
         __sync_fetch_and_add(count, 1);
+}
+
+INLINE void count_question(const struct workspace *work, u64 *count)
+{
+    add_to_count(count, work->question.decisions, work->question.stage == STAGE_PACKET);
 }
 
 /* Records that `claim` is refused, for the wait in the workspace's reading. */
@@ -37,7 +42,7 @@ STAGE int note_refusal(struct workspace *work, struct claim *claim, struct bucke
 
     claim->refused = true;
     if (work->question.cost && bucket != &work->spare_bucket) {
-        add_to_count(work, &bucket->refused);
+        count_question(work, &bucket->refused);
         /* The rest is done once a second. A forged flood takes longer than that to evict. */
         if (bucket->refused_at != larger(work->now.now_ns / NS_PER_SECOND, 1)) {
             if (claim->table == TABLE_PROVEN || quota->rate.window_ns > NS_PER_SECOND)
@@ -130,7 +135,7 @@ INLINE bool note_taken(struct workspace *work, const struct rule *rule, struct c
                        struct bucket *bucket)
 {
     claim->taken = true;
-    add_to_count(work, &bucket->passed);
+    count_question(work, &bucket->passed);
     if (UNLIKELY(rule->fleet))
         note_spent(work, claim, bucket);
     return true;
@@ -146,7 +151,6 @@ STAGE int charge_in_full(struct workspace *work, struct claim *claim, struct buc
         return false;
     const struct quota *quota = quota_at(config, claim->quota);
     const struct rate *rate = &quota->rate;
-    const struct rule *rule = rule_at(config, quota->rule);
 
     if (!looked)
         bucket = look_up_bucket(claim->table, claim->key);
@@ -157,15 +161,18 @@ STAGE int charge_in_full(struct workspace *work, struct claim *claim, struct buc
         return true;
     struct meter_log *log = log_of(work, claim, rate, true);
 
-    if (claim->owes_first)
+    if (UNLIKELY(claim->owes_first))
         meter_force(&bucket->meter, log, rate, work->question.cost, instant_from(&work->now), 0);
     bool admitted = take_from_meter(work, &bucket->meter, log, rate);
 
     /* Forged sources do repeat once by chance, often enough to mark every slot. */
-    if (needs_marking(work, claim, bucket) && (!admitted || !claim->owes_first || bucket->passed))
-        mark_in_use(work, claim, quota, bucket);
+    if (needs_marking(work->now.now_ns, claim, bucket) &&
+        (!admitted || !claim->owes_first || bucket->passed))
+        mark_in_use(work->now.now_ns, claim, quota, bucket);
     if (!admitted)
         return note_refusal(work, claim, bucket);
+    const struct rule *rule = rule_at(config, quota->rule);
+
     if (rule->action != ACTION_LOG)
         work->ruling.delay_ns = larger(work->ruling.delay_ns, work->reading.delay_ns);
     return note_taken(work, rule, claim, bucket);
@@ -177,7 +184,7 @@ INLINE bool charge_claim(struct workspace *work, const struct rule *rule, const 
 {
     struct bucket *bucket = look_up_bucket(claim->table, claim->key);
 
-    if (LIKELY(bucket && !claim->owes_first && !needs_marking(work, claim, bucket) &&
+    if (LIKELY(bucket && !claim->owes_first && !needs_marking(work->now.now_ns, claim, bucket) &&
                meter_take_tokens(&bucket->meter, rate, work->question.cost, work->now.now_ns)))
         return note_taken(work, rule, claim, bucket);
     return charge_in_full(work, claim, bucket, true);

@@ -23,15 +23,15 @@ INLINE struct first_sighting *first_sighting_of(const struct claim *claim)
     return all ? &TESTED(all)->first_sightings[claim->key >> (64 - FIRST_SIGHTING_BITS)] : NULL;
 }
 
-INLINE u16 current_period(const struct workspace *work)
+INLINE u16 period_at(u64 now_ns)
 {
-    return work->now.now_ns >> PERIOD_SHIFT;
+    return now_ns >> PERIOD_SHIFT;
 }
 
 /* Never 0, which a new bucket has. */
-INLINE u8 period_stamp(const struct workspace *work)
+INLINE u8 period_stamp(u64 now_ns)
 {
-    return current_period(work) | 0x80;
+    return period_at(now_ns) | 0x80;
 }
 
 INLINE bool is_marked(const struct first_sighting *slot, u16 period)
@@ -39,19 +39,18 @@ INLINE bool is_marked(const struct first_sighting *slot, u16 period)
     return slot->marked_until && (u16)(slot->marked_until - period) <= MAX_FILL_PERIODS;
 }
 
-INLINE bool needs_marking(const struct workspace *work, const struct claim *claim,
-                          const struct bucket *bucket)
+INLINE bool needs_marking(u64 now_ns, const struct claim *claim, const struct bucket *bucket)
 {
-    return claim->table == TABLE_UNPROVEN && bucket->marked_in != period_stamp(work);
+    return claim->table == TABLE_UNPROVEN && bucket->marked_in != period_stamp(now_ns);
 }
 
-INLINE void mark_in_use(const struct workspace *work, const struct claim *claim,
-                        const struct quota *quota, struct bucket *bucket)
+INLINE void mark_in_use(u64 now_ns, const struct claim *claim, const struct quota *quota,
+                        struct bucket *bucket)
 {
     struct first_sighting *slot = first_sighting_of(claim);
-    u16 period = current_period(work);
+    u16 period = period_at(now_ns);
 
-    bucket->marked_in = period_stamp(work);
+    bucket->marked_in = period_stamp(now_ns);
     if (slot &&
         (!is_marked(slot, period) || (u16)(slot->marked_until - period) < quota->fill_periods))
         slot->marked_until = larger((u16)(period + quota->fill_periods), 1);
@@ -71,38 +70,51 @@ INLINE bool repeats(struct first_sighting *slot, struct claim *claim)
     return true;
 }
 
-INLINE void defer_bucket(const struct workspace *work, struct cpu *cpu, struct first_sighting *slot,
+INLINE void defer_bucket(u64 now_ns, struct cpu *cpu, struct first_sighting *slot,
                          const struct claim *claim)
 {
     slot->print = print_of(claim);
     /* While the churn lasts the budget stays empty: it would only go to forged sources. */
-    cpu->insert_budget = work->now.now_ns + INSERT_BUDGET_NS + CHURN_GAP_NS;
+    cpu->insert_budget = now_ns + INSERT_BUDGET_NS + CHURN_GAP_NS;
     cpu->tallies[TALLY_BUCKET_DEFERRED]++;
 }
 
 /* For a source that may be forged, and has no bucket: whether it is to have one yet. */
-INLINE bool earns_bucket(const struct workspace *work, struct cpu *cpu, struct claim *claim)
+INLINE bool earns_bucket(u64 now_ns, struct cpu *cpu, struct claim *claim)
 {
     struct first_sighting *slot = first_sighting_of(claim);
 
     if (!slot || claim->owes_first || repeats(slot, claim) ||
-        spend_budget(&cpu->insert_budget, work->now.now_ns, INSERTS_PER_SECOND, INSERT_BURST))
+        spend_budget(&cpu->insert_budget, now_ns, INSERTS_PER_SECOND, INSERT_BURST))
         return true;
-    defer_bucket(work, cpu, slot, claim);
+    defer_bucket(now_ns, cpu, slot, claim);
     return false;
 }
 
-/* Whether the claim is admitted on sight, as a fresh meter would admit it. */
-INLINE bool passes_as_stranger(const struct workspace *work, struct cpu *cpu,
-                               const struct quota *quota, struct claim *claim)
+/* The claim's slot during a churn, and otherwise NULL. */
+INLINE struct first_sighting *churning_slot(u64 now_ns, const struct cpu *cpu,
+                                            const struct claim *claim)
 {
-    if (LIKELY(cpu->insert_budget <= work->now.now_ns + INSERT_BUDGET_NS) ||
-        claim->table != TABLE_UNPROVEN || !quota->fill_periods)
-        return false;
-    struct first_sighting *slot = first_sighting_of(claim);
+    return UNLIKELY(cpu->insert_budget > now_ns + INSERT_BUDGET_NS) &&
+                   claim->table == TABLE_UNPROVEN
+               ? first_sighting_of(claim)
+               : NULL;
+}
 
-    if (!slot || is_marked(slot, current_period(work)) || repeats(slot, claim))
+/* Whether the slot says that there is no bucket worth looking for. */
+INLINE bool is_stranger(const struct first_sighting *slot, u64 now_ns, const struct quota *quota)
+{
+    return quota->fill_periods && !is_marked(slot, period_at(now_ns));
+}
+
+/* Whether the claim is admitted on sight, as a fresh meter would admit it. */
+INLINE bool passes_as_stranger(u64 now_ns, struct cpu *cpu, const struct quota *quota,
+                               struct claim *claim)
+{
+    struct first_sighting *slot = churning_slot(now_ns, cpu, claim);
+
+    if (!slot || !is_stranger(slot, now_ns, quota) || repeats(slot, claim))
         return false;
-    defer_bucket(work, cpu, slot, claim);
+    defer_bucket(now_ns, cpu, slot, claim);
     return true;
 }

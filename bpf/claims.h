@@ -84,6 +84,14 @@ INLINE u16 plan_of(struct workspace *work, const struct rule *rule, const struct
     return find_range(&rule->members, member, &work->range) ? work->range.quota : 0;
 }
 
+/* The key of `client`'s bucket. That is often the sender, whose hash is at hand. */
+INLINE u64 key_of(const struct address *client, const struct address *sender, u64 sender_hash,
+                  const struct control *control, const struct quota *quota)
+{
+    return LIKELY(address_equal(client, sender)) ? sender_hash ^ quota->salt
+                                                 : bucket_key(&control->seed, client, quota->salt);
+}
+
 /* Fills `claim` for the rule in `slot`, which is known to apply. */
 INLINE void stake_claim(struct workspace *work, const struct control *control,
                         const struct config *config, u32 slot, struct claim *claim)
@@ -109,10 +117,7 @@ INLINE void stake_claim(struct workspace *work, const struct control *control,
 
     if (quota->shared)
         claim->client = (struct address){0};
-    if (address_equal(&claim->client, &question->client))
-        claim->key = question->client_hash ^ quota->salt;
-    else
-        claim->key = bucket_key(&control->seed, &claim->client, quota->salt);
+    claim->key = key_of(&claim->client, &question->client, question->client_hash, control, quota);
     if (plan || quota->shared || question->stage == STAGE_OPEN)
         claim->table = TABLE_KEPT;
     else

@@ -105,7 +105,7 @@ INLINE int answer_caller(u32 caller)
 
     if (!control || !decision)
         return -1;
-    struct workspace *work = begin_run_as(caller, control);
+    struct workspace *work = begin_run_as(caller, LOAD_ONCE(control->generation));
     const struct config *config = work ? config_of(work) : NULL;
 
     if (!config)

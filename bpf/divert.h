@@ -5,9 +5,9 @@
 #pragma once
 
 #include "answer.h"
+#include "drops.h"
 #include "link.h"
 #include "rewrite.h"
-#include "verdict_cache.h"
 #include "window.h"
 
 /* Values of skb->pkt_type. */

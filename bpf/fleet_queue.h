@@ -42,27 +42,22 @@ INLINE bool has_benefit_of_doubt(struct fleet *shared, u64 now_ns)
     return !is_crowded(shared, now_ns);
 }
 
-INLINE bool is_in_doubt(const struct workspace *work, const struct quota *quota,
-                        const struct bucket *bucket)
+INLINE bool is_in_doubt(const struct quota *quota, const struct bucket *bucket)
 {
-    return work->question.stage < STAGE_OPEN && !quota->shared && bucket->passed < FEW_AT_MOST &&
+    return !quota->shared && bucket->passed < FEW_AT_MOST &&
            bucket->passed < larger(quota->rate.capacity / 4, FEW_AT_LEAST);
 }
 
 /* Two CPUs may both queue a bucket. The agent then finds nothing in it the second time. */
-STAGE int queue_bucket(struct workspace *work, const struct claim *claim, struct bucket *bucket,
-                       bool was_held)
+STAGE int queue_bucket(struct bucket *bucket, u64 key, u32 table, u64 now_ns, bool doubtful)
 {
-    if (!work || !claim || !bucket)
-        return 0;
-    const struct config *config = config_of(work);
     struct fleet *shared = the_fleet();
 
-    if (!config || !shared)
+    if (!bucket || !shared)
         return 0;
-    bool doubtful = is_in_doubt(work, quota_at(config, claim->quota), bucket);
+    bool was_held = LOAD_ONCE(bucket->unshared) & UNSHARED_HELD;
 
-    if ((doubtful && !has_benefit_of_doubt(shared, work->now.now_ns)) ||
+    if ((doubtful && !has_benefit_of_doubt(shared, now_ns)) ||
         (s64)(shared->added - shared->taken) >= FLEET_QUEUE_SIZE - QUEUE_MARGIN) {
         if (!was_held)
             __sync_fetch_and_or(&bucket->unshared, UNSHARED_HELD);
@@ -74,21 +69,30 @@ STAGE int queue_bucket(struct workspace *work, const struct claim *claim, struct
         &shared->queue[within(__sync_fetch_and_add(&shared->added, 1), FLEET_QUEUE_SIZE)];
 
     /* What was held back is of unknown age, but no older than its bucket. */
-    slot->since_ms = was_held ? bucket->born * 1000 : work->now.now_ns / NS_PER_MS;
-    slot->table = claim->table;
+    slot->since_ms = was_held ? bucket->born * 1000 : now_ns / NS_PER_MS;
+    slot->table = table;
     slot->doubtful = doubtful;
-    __sync_lock_test_and_set(&slot->key, claim->key);
+    __sync_lock_test_and_set(&slot->key, key);
     return 0;
+}
+
+/* Returns whether the bucket is then to be queued. */
+INLINE bool add_unshared(struct bucket *bucket, u64 cost)
+{
+    s64 before = __sync_fetch_and_add(&bucket->unshared, cost * UNSHARED_UNIT);
+
+    return UNLIKELY(before <= 0 || before & UNSHARED_HELD);
 }
 
 INLINE void note_spent(struct workspace *work, const struct claim *claim, struct bucket *bucket)
 {
-    if (UNLIKELY(bucket == &work->spare_bucket))
+    if (UNLIKELY(bucket == &work->spare_bucket) || !add_unshared(bucket, work->question.cost))
         return;
-    s64 before = __sync_fetch_and_add(&bucket->unshared, work->question.cost * UNSHARED_UNIT);
+    const struct config *config = config_of(work);
 
-    if (UNLIKELY(before <= 0 || before & UNSHARED_HELD))
-        queue_bucket(work, claim, bucket, before & UNSHARED_HELD);
+    queue_bucket(bucket, claim->key, claim->table, work->now.now_ns,
+                 config && work->question.stage < STAGE_OPEN &&
+                     is_in_doubt(quota_at(config, claim->quota), bucket));
 }
 
 INLINE void note_refunded(const struct workspace *work, struct bucket *bucket)

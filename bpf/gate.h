@@ -1,20 +1,24 @@
 /* The gate: lists, bans and the rules whose refusal is a drop. It runs at one hook, XDP or TC. */
 #pragma once
 
-#include "sightings.h"
-#include "verdict_cache.h"
-
-#define SYNS_LOOKED_AT 64 /* for each cached verdict */
+#include "drops.h"
+#include "plain_rule.h"
 
 INLINE u16 service_for(const struct config *config, const struct packet *packet)
 {
     if (LIKELY(packet->kind == PACKET_TCP))
-        return config->tcp_services[packet->ends.server_port];
+        return config->tcp_services[port_index(packet)];
     if (LIKELY(packet->kind == PACKET_UDP))
-        return config->udp_services[packet->ends.server_port];
+        return config->udp_services[port_index(packet)];
     if (packet->kind == PACKET_ICMP)
         return config->icmp_service;
     return packet->kind == PACKET_OTHER ? config->other_service : 0;
+}
+
+INLINE void identify_packet(struct packet *packet, const struct scene *scene)
+{
+    packet->service = service_for(scene->config, packet);
+    hash_packet(packet, &scene->control->seed);
 }
 
 /* Judges a SYN by the connection rules. One that is sent again was paid for the first time. */
@@ -29,125 +33,137 @@ INLINE bool admits_syn(struct workspace *work, struct cpu *cpu, const struct ser
     }
     if (!judge(work, service, STAGE_CONNECTION))
         return false;
-    note_inbound(work, cpu);
+    note_inbound(&work->packet, cpu, work->ruling.newcomer);
     return true;
 }
 
 /* The gate takes up to three looks at a packet, each dearer than the last. */
 enum outlook {
-    OUTLOOK_PASS,
     OUTLOOK_DROP,
+    OUTLOOK_DONE,     /* it passes, and this hook has no more to do with it */
+    OUTLOOK_ADMITTED, /* by the gate */
     OUTLOOK_UNSURE,
+    OUTLOOK_UNSEEN,
 };
 
-/* An admitted connection's SYN, and a reply to the host, are not part of their sender's flood. */
-INLINE bool is_spared(const struct cached_verdict *verdict, const struct control *control,
-                      const struct packet *packet)
+/* Whether it is a SYN whose connection rules only drop. TC judges the others, and answers. */
+INLINE bool is_gated_syn(const struct service *service, const struct packet *packet)
 {
-    /* Past this the sender is flooding, and not worth a look at a table too big for the cache. */
-    if (verdict->syn_only)
-        return verdict->pending < SYNS_LOOKED_AT && is_resent_syn(sighting_of(packet), packet);
-    if (LIKELY(!calls_out(control, packet)) || verdict->reason >= MAX_RULES)
-        return false;
-    const struct sighting *sighting = sighting_of(packet);
-
-    return sighting && sighting->kind == SIGHTING_OUTBOUND && sighting->credits;
+    return UNLIKELY(service_has_stage(service, STAGE_CONNECTION)) && is_syn(packet) &&
+           !(service->flags & SERVICE_ANSWERS);
 }
 
-INLINE bool dropped_by_cache(struct workspace *work, const struct control *control)
+/* Whether the packet is a reply to the host, which goes free. */
+INLINE bool answers_host(const struct scene *scene, const struct service *service,
+                         const struct packet *packet)
 {
-    u64 tag = verdict_tag(&work->packet);
-    struct cpu *cpu = cpu_of(work);
-    struct cached_verdict *verdict = cpu ? cached_verdict_for(work, cpu, tag) : NULL;
+    bool may_end_handshake = service_has_stage(service, STAGE_CONNECTION) && !is_syn(packet);
+    struct sighting *sighting = UNLIKELY(may_end_handshake || calls_out(scene->control, packet))
+                                    ? sighting_of(packet)
+                                    : NULL;
 
-    if (!verdict || UNLIKELY(is_spared(verdict, control, &work->packet)))
+    if (!sighting)
         return false;
-    count_cached_drop(cpu, verdict, &work->packet);
-    return true;
+    /* The handshake is over, so the same SYN again would be a new connection. */
+    if (sighting->kind == SIGHTING_SYN && packet->flags & TCP_ACK)
+        sighting->kind = SIGHTING_NONE;
+    return spend_reply_credit(sighting, scene->cpu, packet);
 }
 
-/* Settles a flood, and what nothing names, without a call. The packet's service must be set. */
-INLINE enum outlook first_look(struct workspace *work, const struct control *control,
-                               const struct config *config)
+/* Settles a flood, and what nothing names. The packet must have been identified. */
+INLINE enum outlook first_look(const struct scene *scene, const struct packet *packet)
 {
-    struct packet *packet = &work->packet;
+    const struct config *config = scene->config;
 
-    if (!packet->service) {
+    if (UNLIKELY(!packet->service)) {
         /* Its ports may be a rule's, or its sender banned, and no real client sends the like. */
         if (UNLIKELY(packet->kind == PACKET_HIDDEN) &&
             (config->has_lists || config->has_tcp_rules || config->has_udp_rules)) {
-            tally(work, TALLY_UNREADABLE);
+            scene->cpu->tallies[TALLY_UNREADABLE]++;
             return OUTLOOK_DROP;
         }
         if (LIKELY(!config->has_lists) || packet->kind == PACKET_EXEMPT ||
             packet->kind == PACKET_TOO_BIG)
-            return OUTLOOK_PASS;
+            return OUTLOOK_ADMITTED;
     }
-    hash_packet(packet, &control->seed);
-    if (dropped_by_cache(work, control))
-        return OUTLOOK_DROP;
-    const struct service *service = service_at(config, packet->service);
-
-    /* The packet and connection stages come first, and the later ones are not the gate's. */
-    return service->stage_start[STAGE_OPEN] || service->flags & SERVICE_BANS || config->has_lists
-               ? OUTLOOK_UNSURE
-               : OUTLOOK_PASS;
+    return dropped_by_cache(scene, packet) ? OUTLOOK_DROP : OUTLOOK_UNSURE;
 }
 
-/* Lists, bans and packet rules. */
-INLINE enum outlook second_look(struct workspace *work, const struct control *control,
-                                const struct config *config)
+/* Passes what is on no list, if it has no rule here or one plain rule admits it. */
+INLINE enum outlook second_look(const struct scene *scene, const struct packet *packet)
+{
+    const struct service *service = service_at(scene->config, packet->service);
+
+    if (UNLIKELY(may_be_listed(scene->config, &packet->ends.client) ||
+                 has_live_bans(scene, service)))
+        return OUTLOOK_UNSURE;
+    /* The packet and connection stages come first, and the later ones are not the gate's. */
+    if (!service->stage_start[STAGE_OPEN] || answers_host(scene, service, packet))
+        return OUTLOOK_ADMITTED;
+    bool gated_syn = is_gated_syn(service, packet);
+    u32 rules =
+        gated_syn ? service->stage_start[STAGE_OPEN] : service->stage_start[STAGE_CONNECTION];
+
+    return !rules ||
+                   LIKELY(rules == 1 && admits_plainly(scene, packet, service->rules[0], gated_syn))
+               ? OUTLOOK_ADMITTED
+               : OUTLOOK_UNSURE;
+}
+
+INLINE bool admits_by_rules(struct workspace *work, struct cpu *cpu, const struct service *service)
 {
     const struct packet *packet = &work->packet;
-    struct cpu *cpu = cpu_of(work);
-    const struct service *service = service_at(config, packet->service);
-    enum standing standing = standing_of(work, config, &packet->ends.client);
 
-    if (!cpu || is_never_limited(standing))
-        return OUTLOOK_PASS;
+    if (service_has_stage(service, STAGE_PACKET)) {
+        if (!judge(work, service, STAGE_PACKET))
+            return false;
+        if (packet->kind == PACKET_UDP)
+            note_inbound(packet, cpu, false);
+    }
+    if (!is_gated_syn(service, packet))
+        return true;
+    ask_about_packet(work, STAGE_CONNECTION);
+    return admits_syn(work, cpu, service);
+}
+
+/* Lists, bans and all of the gate's rules, for the workspace's packet. */
+STAGE int third_look(struct workspace *work)
+{
+    struct scene scene;
+
+    if (!work || !find_scene(work, &scene))
+        return OUTLOOK_ADMITTED;
+    const struct packet *packet = &work->packet;
+    const struct service *service = service_at(scene.config, packet->service);
+    enum standing standing = standing_of(work, scene.config, &packet->ends.client);
+
+    if (is_never_limited(standing))
+        return OUTLOOK_ADMITTED;
     if (standing != STANDING_UNLISTED) {
         cache_listed(work, tally_for_listed(standing));
         return OUTLOOK_DROP;
     }
-    if (!packet->service)
-        return OUTLOOK_PASS;
     ask_about_packet(work, STAGE_PACKET);
     if (UNLIKELY(service->flags & SERVICE_BANS) && is_banned(work)) {
         cache_listed(work, TALLY_AUTO_BANNED);
         return OUTLOOK_DROP;
     }
-    bool counts_syns = service_has_stage(service, STAGE_CONNECTION);
-    struct sighting *sighting =
-        counts_syns || calls_out(control, packet) ? sighting_of(packet) : NULL;
-
-    if (sighting && spend_reply_credit(sighting, cpu, packet))
-        return OUTLOOK_PASS;
-    /* The handshake is over, so the same SYN again would be a new connection. */
-    if (sighting && sighting->kind == SIGHTING_SYN && packet->flags & TCP_ACK)
-        sighting->kind = SIGHTING_NONE;
-    if (service_has_stage(service, STAGE_PACKET)) {
-        /* Inline, since a call costs as much as the lookup on some processors. */
-        if (has_one_rule(service, STAGE_PACKET)
-                ? !judge_by_one_in(work, control, config, cpu, first_rule(service, STAGE_PACKET))
-                : !judge_by_all(work)) {
-            drop_refused(work);
-            return OUTLOOK_DROP;
-        }
-        if (packet->kind == PACKET_UDP)
-            note_inbound(work, cpu);
-    }
-    return counts_syns && is_syn(packet) && !(service->flags & SERVICE_ANSWERS) ? OUTLOOK_UNSURE
-                                                                                : OUTLOOK_PASS;
-}
-
-/* For a SYN whose connection rules only drop. */
-INLINE enum outlook third_look(struct workspace *work, const struct config *config)
-{
-    struct cpu *cpu = cpu_of(work);
-
-    ask_about_packet(work, STAGE_CONNECTION);
-    if (!cpu || admits_syn(work, cpu, service_at(config, work->packet.service)))
-        return OUTLOOK_PASS;
+    if (!packet->service || answers_host(&scene, service, packet) ||
+        admits_by_rules(work, scene.cpu, service))
+        return OUTLOOK_ADMITTED;
     drop_refused(work);
     return OUTLOOK_DROP;
+}
+
+/* For the workspace's packet, of which `outlook` is what is known so far. */
+INLINE bool gate_admits(const struct scene *scene, struct workspace *work, enum outlook outlook)
+{
+    if (outlook == OUTLOOK_UNSEEN) {
+        outlook = first_look(scene, &work->packet);
+        if (outlook == OUTLOOK_UNSURE)
+            outlook = second_look(scene, &work->packet);
+    }
+    if (outlook == OUTLOOK_UNSURE)
+        outlook = third_look(work);
+    return outlook != OUTLOOK_DROP;
 }

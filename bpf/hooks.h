@@ -35,14 +35,18 @@ INLINE struct cursor skb_cursor(const struct __sk_buff *skb, bool faces_client)
                            .frame_size = skb->len, .faces_client = faces_client};
 }
 
-/* Few MAC addresses begin as an IP header does. */
+/* Few MAC addresses begin as an IP header does, with a length that the stack would accept. */
 INLINE bool may_lack_ethernet(const struct __sk_buff *skb, const struct cursor *cursor)
 {
     const u8 *first = cursor->data;
+    const struct iphdr *ipv4 = cursor->data;
+    const struct ipv6hdr *ipv6 = cursor->data;
 
-    if (UNLIKELY(cursor->data + 1 > cursor->end) || LIKELY((*first & 0xd0) != 0x40))
+    if (UNLIKELY((const void *)(ipv4 + 1) > cursor->end))
+        return true;
+    if (LIKELY((*first & 0xd0) != 0x40))
         return false;
-    return skb->protocol == bpf_htons(ETH_P_IPV6) ? *first >= 0x60 : *first - 0x45U <= 0xa;
+    return bpf_ntohs(*first >= 0x60 ? ipv6->payload_len : ipv4->tot_len) <= skb->len;
 }
 
 /* True on tun and WireGuard, whose frames begin with the IP header. */

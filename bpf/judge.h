@@ -10,8 +10,8 @@
 
 INLINE void count_verdict(struct cpu *cpu, u32 slot, u32 verdict, u32 decisions, u32 bytes)
 {
-    struct rule_counters *counters = &cpu->rules[within(slot, MAX_RULES)];
-    u64 index = opaque(verdict);
+    struct rule_counters *counters = TESTED(&cpu->rules[within(slot, MAX_RULES)]);
+    u64 index = __builtin_constant_p(verdict) ? verdict : opaque(verdict);
 
     if (index < VERDICTS) {
         counters->decisions[index] += decisions;
@@ -289,9 +289,16 @@ STAGE int judge_by_all(struct workspace *work)
 }
 
 /* The same steps as judge_by_all(), with no loops, for the usual case of one rule. */
-INLINE bool judge_by_one_in(struct workspace *work, const struct control *control,
-                            const struct config *config, struct cpu *cpu, u32 slot)
+STAGE int judge_by_one(struct workspace *work, u32 slot)
 {
+    if (!work)
+        return true;
+    const struct control *control = the_control();
+    const struct config *config = config_of(work);
+    struct cpu *cpu = cpu_of(work);
+
+    if (!control || !config || !cpu)
+        return true;
     struct claim *claim = &work->claims[0];
     const struct rule *rule = rule_at(config, slot);
 
@@ -308,7 +315,7 @@ INLINE bool judge_by_one_in(struct workspace *work, const struct control *contro
         work->now = (struct instant){coarse_now(cpu), control->wall_offset_ns};
     else
         read_clock(work, control);
-    if (!passes_as_stranger(work, cpu, quota, claim))
+    if (!passes_as_stranger(work->now.now_ns, cpu, quota, claim))
         charge_claim(work, rule, &quota->rate, claim);
     if (work->ruling.refused)
         return false;
@@ -316,17 +323,6 @@ INLINE bool judge_by_one_in(struct workspace *work, const struct control *contro
         charge_other_bucket(work, claim, &quota->rate);
     count_admitted(work, cpu, claim, slot);
     return true;
-}
-
-STAGE int judge_by_one(struct workspace *work, u32 slot)
-{
-    if (!work)
-        return true;
-    const struct control *control = the_control();
-    const struct config *config = config_of(work);
-    struct cpu *cpu = cpu_of(work);
-
-    return !control || !config || !cpu || judge_by_one_in(work, control, config, cpu, slot);
 }
 
 INLINE bool has_one_rule(const struct service *service, enum stage stage)

@@ -8,20 +8,30 @@ INLINE const union cell *cell_at(void *blob, u32 index)
     return bpf_map_lookup_elem(blob, &index);
 }
 
+INLINE void *blob_of(const struct range_table *table)
+{
+    return bpf_map_lookup_elem(&blobs, &(u32){table->blob});
+}
+
+INLINE bool is_near_listed(void *blob, const struct range_table *table,
+                           const struct address *address)
+{
+    u32 bit = range_filter_bit(address, table->filter_bits);
+    const union cell *cell = cell_at(blob, table->filter + bit / BITS_PER_CELL);
+
+    return cell && cell->bytes[within(bit / 8, sizeof(*cell))] >> bit % 8 & 1;
+}
+
 /* Copies the range that holds `address`. Returns false when nothing is listed near it. */
 STAGE int find_range(const struct range_table *table, const struct address *address,
                      struct range *found)
 {
     if (!table || !address || !found)
         return false;
-    void *blob = bpf_map_lookup_elem(&blobs, &(u32){table->blob});
+    void *blob = blob_of(table);
+    const union cell *cell;
 
-    if (!blob)
-        return false;
-    u32 bit = range_filter_bit(address, table->filter_bits);
-    const union cell *cell = cell_at(blob, table->filter + bit / BITS_PER_CELL);
-
-    if (!cell || !(cell->bytes[within(bit / 8, sizeof(*cell))] >> bit % 8 & 1))
+    if (!blob || !is_near_listed(blob, table, address))
         return false;
     u32 first = table->first;
     u32 count = table->count;
@@ -78,6 +88,19 @@ STAGE int look_up_standing(struct workspace *work, const struct address *client)
             standing = larger(standing, source == LIST_FILE ? STANDING_DENIED : STANDING_BANNED);
     }
     return standing;
+}
+
+INLINE bool may_be_in(const struct range_table *table, const struct address *client)
+{
+    void *blob = table->count ? blob_of(table) : NULL;
+
+    return blob && is_near_listed(blob, table, client);
+}
+
+INLINE bool may_be_listed(const struct config *config, const struct address *client)
+{
+    return config->has_lists && (may_be_in(&config->lists[LIST_FILE], client) ||
+                                 may_be_in(&config->lists[LIST_COMMAND], client));
 }
 
 INLINE enum standing standing_of(struct workspace *work, const struct config *config,

@@ -41,6 +41,7 @@ ARRAY_MAP(control, struct control, 1);
 ARRAY_MAP(configs, struct config, 2);
 ARRAY_MAP(cpus, struct cpu, 1);             /* possible CPUs + DECISION_CALLERS */
 ARRAY_MAP(workspaces, struct workspace, 1); /* likewise */
+ARRAY_MAP(crowd, struct crowd, 1);
 ARRAY_MAP(decisions, struct decision, DECISION_CALLERS);
 ARRAY_MAP(sightings, struct sightings, 1);
 ARRAY_MAP(fleet, struct fleet, 1);

@@ -11,16 +11,22 @@
 #define OUTBOUND_PROTECTED_SECONDS 10
 #define DATAGRAM_REPLY_SECONDS 180
 
+/* Worked out here, since most packets never need it. */
+INLINE u64 sighting_key(const struct packet *packet)
+{
+    return connection_key_from(packet->pair, &packet->ends);
+}
+
 INLINE struct sighting *sighting_slot(const struct packet *packet)
 {
     struct sightings *all = the_sightings();
 
-    return all ? &TESTED(all)->connections[packet->key >> (64 - SIGHTING_BITS)] : NULL;
+    return all ? &TESTED(all)->connections[sighting_key(packet) >> (64 - SIGHTING_BITS)] : NULL;
 }
 
 INLINE u32 sighting_tag(const struct packet *packet)
 {
-    return (u32)(packet->key >> 16) + packet->kind;
+    return (u32)(sighting_key(packet) >> 16) + packet->kind;
 }
 
 INLINE struct sighting *sighting_of(const struct packet *packet)
@@ -33,7 +39,7 @@ INLINE struct sighting *sighting_of(const struct packet *packet)
 /* Most ports never do, which spares their packets a look at a table too big for the cache. */
 INLINE bool calls_out(const struct control *control, const struct packet *packet)
 {
-    return control->ports[packet->ends.server_port] & PORT_CALLS_OUT;
+    return control->ports[port_index(packet)] & PORT_CALLS_OUT;
 }
 
 INLINE u16 syn_digest(u32 seq)
@@ -72,9 +78,8 @@ INLINE bool spend_reply_credit(struct sighting *sighting, struct cpu *cpu,
 }
 
 /* Notes an admitted SYN or datagram, unless the host's own traffic is using the slot. */
-INLINE void note_inbound(const struct workspace *work, struct cpu *cpu)
+INLINE void note_inbound(const struct packet *packet, struct cpu *cpu, bool newcomer)
 {
-    const struct packet *packet = &work->packet;
     struct sighting *slot = sighting_slot(packet);
     u32 tag = sighting_tag(packet);
 
@@ -85,7 +90,7 @@ INLINE void note_inbound(const struct workspace *work, struct cpu *cpu)
         return;
     if (packet->kind == PACKET_TCP)
         *slot = (struct sighting){tag, syn_digest(packet->seq), SIGHTING_SYN, SYN_RETRANSMISSIONS,
-                                  work->ruling.newcomer};
+                                  newcomer};
     else if (slot->tag != tag || slot->kind != SIGHTING_INBOUND)
         *slot = (struct sighting){.tag = tag, .kind = SIGHTING_INBOUND};
 }

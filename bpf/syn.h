@@ -95,6 +95,18 @@ INLINE int prepare_to_read_connection(struct __sk_buff *skb, struct workspace *w
     return work->packet.payload_size && trim_segment(skb, work, 0) ? TC_DROP : TC_PASS;
 }
 
+/* What meet_syn() comes to under one plain rule, with no call. False decides nothing. */
+INLINE bool opens_plainly(const struct scene *scene, const struct packet *packet)
+{
+    const struct service *service = service_at(scene->config, packet->service);
+
+    return (service->flags & (SERVICE_ANSWERS | SERVICE_TRACKED)) == SERVICE_ANSWERS &&
+           has_one_rule(service, STAGE_CONNECTION) &&
+           !may_be_listed(scene->config, &packet->ends.client) &&
+           !table_find(&diverts, packet->key) &&
+           admits_plainly(scene, packet, first_rule(service, STAGE_CONNECTION), true);
+}
+
 /* Returns the hook's verdict. */
 STAGE int meet_syn(struct __sk_buff *skb, struct workspace *work)
 {

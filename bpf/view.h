@@ -6,11 +6,15 @@
 /* Clang 14 builds a compound literal on the stack first, and 512 bytes serve eight calls. */
 #define ZERO(record) __builtin_memset(&(record), 0, sizeof(record))
 
-/* Keeps clang 16 from computing an offset from `pointer` before its test for NULL. */
+/*
+ * Makes clang keep `pointer` as it is. Otherwise it works the sum out again for each member, and
+ * clang 16 does so before its test for NULL.
+ */
 #define TESTED(pointer)                       \
     ({                                        \
-        __asm__ volatile("" : "+r"(pointer)); \
-        pointer;                              \
+        __auto_type settled = (pointer);      \
+        __asm__ volatile("" : "+r"(settled)); \
+        settled;                              \
     })
 
 /* Array lookups are inlined by the kernel, and those with these keys never fail. */
@@ -29,36 +33,88 @@ INLINE struct sightings *the_sightings(void)
     return bpf_map_lookup_elem(&sightings, &zero);
 }
 
-INLINE const struct config *config_of(const struct workspace *work)
+INLINE struct crowd *the_crowd(void)
 {
-    u32 index = work->generation & 1;
+    u32 zero = 0;
+
+    return bpf_map_lookup_elem(&crowd, &zero);
+}
+
+INLINE const struct config *config_in(u32 generation)
+{
+    u32 index = generation & 1;
 
     return bpf_map_lookup_elem(&configs, &index);
 }
 
-INLINE struct cpu *cpu_of(const struct workspace *work)
+INLINE const struct config *config_of(const struct workspace *work)
 {
-    u32 index = work->cpu;
+    return config_in(work->generation);
+}
 
+INLINE struct cpu *cpu_at(u32 index)
+{
     return bpf_map_lookup_elem(&cpus, &index);
 }
 
+INLINE struct cpu *cpu_of(const struct workspace *work)
+{
+    return cpu_at(work->cpu);
+}
+
+/* Network hooks run with bottom halves off, so nothing else uses this CPU's records. */
+INLINE u32 this_cpu(void)
+{
+    return DECISION_CALLERS + bpf_get_smp_processor_id();
+}
+
 /* The generation is read once, so a run sees one config from start to end. */
-INLINE struct workspace *begin_run_as(u32 index, const struct control *control)
+INLINE struct workspace *begin_run_as(u32 index, u32 generation)
 {
     struct workspace *work = bpf_map_lookup_elem(&workspaces, &(u32){index});
 
     if (work) {
         work->cpu = index;
-        work->generation = LOAD_ONCE(control->generation);
+        work->generation = generation;
     }
     return work;
 }
 
-/* Network hooks run with bottom halves off, so nothing else uses this CPU's workspace. */
 INLINE struct workspace *begin_run(const struct control *control)
 {
-    return begin_run_as(DECISION_CALLERS + bpf_get_smp_processor_id(), control);
+    return begin_run_as(this_cpu(), LOAD_ONCE(control->generation));
+}
+
+/* The same state, for inline code that may never need a workspace. */
+struct scene {
+    const struct control *control;
+    const struct config *config;
+    struct cpu *cpu;
+    u32 generation;
+};
+
+INLINE bool open_scene(struct scene *scene)
+{
+    scene->control = the_control();
+    if (UNLIKELY(!scene->control))
+        return false;
+    scene->generation = LOAD_ONCE(scene->control->generation);
+    scene->config = config_in(scene->generation);
+    if (UNLIKELY(!scene->config))
+        return false;
+    scene->cpu = cpu_at(this_cpu());
+    return LIKELY(scene->cpu);
+}
+
+INLINE struct workspace *begin_run_in(const struct scene *scene)
+{
+    return begin_run_as(this_cpu(), scene->generation);
+}
+
+INLINE bool find_scene(const struct workspace *work, struct scene *scene)
+{
+    *scene = (struct scene){the_control(), config_of(work), cpu_of(work), work->generation};
+    return scene->control && scene->config && scene->cpu;
 }
 
 /*
@@ -93,17 +149,17 @@ INLINE u64 size_within(u64 size, u64 most)
 
 INLINE const struct service *service_at(const struct config *config, u32 index)
 {
-    return &config->services[within(index, MAX_SERVICES)];
+    return TESTED(&config->services[within(index, MAX_SERVICES)]);
 }
 
 INLINE const struct quota *quota_at(const struct config *config, u32 index)
 {
-    return &config->quotas[within(index, MAX_QUOTAS)];
+    return TESTED(&config->quotas[within(index, MAX_QUOTAS)]);
 }
 
 INLINE const struct rule *rule_at(const struct config *config, u32 slot)
 {
-    return &config->rules[within(slot, MAX_RULES)];
+    return TESTED(&config->rules[within(slot, MAX_RULES)]);
 }
 
 INLINE bool service_has_stage(const struct service *service, enum stage stage)
@@ -123,10 +179,16 @@ INLINE bool is_ephemeral(const struct config *config, u16 port)
     return port >= config->first_ephemeral_port && port <= config->last_ephemeral_port;
 }
 
+/* Linux 6.1 does not know that swapping two bytes gives 16 bits. */
+INLINE u64 port_index(const struct packet *packet)
+{
+    return within(packet->ends.server_port, PORTS);
+}
+
 INLINE void mark_port(const struct packet *packet, enum port_state state)
 {
     struct control *control = the_control();
-    u8 *port = control ? &TESTED(control)->ports[packet->ends.server_port] : NULL;
+    u8 *port = control ? &TESTED(control)->ports[port_index(packet)] : NULL;
 
     /* A bit that is lost to a race is set again by the next connection. */
     if (port && !(*port & state))

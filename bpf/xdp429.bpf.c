@@ -2,7 +2,7 @@
 
 #include "decide.h"
 #include "fleet_exchange.h"
-#include "gate.h"
+#include "glance.h"
 #include "inbound.h"
 #include "outbound.h"
 #include "syn.h"
@@ -14,21 +14,21 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 SEC("xdp.frags")
 int xdp_gate(struct xdp_md *xdp)
 {
-    const struct control *control = the_control();
-    struct workspace *work = control ? begin_run(control) : NULL;
-    const struct config *config = work ? config_of(work) : NULL;
+    struct scene scene;
 
-    if (!config)
+    if (!open_scene(&scene))
+        return XDP_PASS;
+    enum outlook outlook = glance(xdp_cursor(xdp), &scene, AT_XDP);
+
+    if (outlook == OUTLOOK_DROP)
+        return XDP_DROP;
+    struct workspace *work = outlook == OUTLOOK_DONE ? NULL : begin_run_in(&scene);
+
+    if (!work)
         return XDP_PASS;
     parse_frame(xdp, &work->packet);
-    work->packet.service = service_for(config, &work->packet);
-    enum outlook outlook = first_look(work, control, config);
-
-    if (outlook == OUTLOOK_UNSURE)
-        outlook = second_look(work, control, config);
-    if (outlook == OUTLOOK_UNSURE)
-        outlook = third_look(work, config);
-    return outlook == OUTLOOK_PASS ? XDP_PASS : XDP_DROP;
+    identify_packet(&work->packet, &scene);
+    return gate_admits(&scene, work, outlook) ? XDP_PASS : XDP_DROP;
 }
 
 /* For a TCP packet that is not a SYN, to a followed port. */
@@ -63,36 +63,13 @@ INLINE int meet_inbound(struct __sk_buff *skb, struct workspace *work,
     return follow_inbound(skb, work, flow);
 }
 
-INLINE bool is_followed(const struct control *control, const struct packet *packet, u32 flags)
-{
-    return flags & (SERVICE_TRACKED | SERVICE_ANSWERS) ||
-           control->ports[packet->ends.server_port] & PORT_FOLLOWED;
-}
-
-/* In TC these are calls of their own, so that their stack is free again before a flow is read. */
-
-STAGE int second_look_in_tc(struct workspace *work)
-{
-    const struct control *control = the_control();
-    const struct config *config = work ? config_of(work) : NULL;
-
-    return control && config ? second_look(work, control, config) : OUTLOOK_PASS;
-}
-
-STAGE int third_look_in_tc(struct workspace *work)
-{
-    const struct config *config = work ? config_of(work) : NULL;
-
-    return config ? third_look(work, config) : OUTLOOK_PASS;
-}
-
 /* For a TCP packet to a followed port. */
-INLINE int meet_followed(struct __sk_buff *skb, struct workspace *work,
-                         const struct control *control, bool after_xdp)
+INLINE int meet_followed(struct __sk_buff *skb, struct workspace *work, const struct scene *scene,
+                         enum hook hook)
 {
+    const struct control *control = scene->control;
     struct packet *packet = &work->packet;
 
-    hash_packet(packet, &control->seed);
     if (UNLIKELY(skb->mark == MARK_ABORT)) {
         skb->mark = 0;
         return abort_flow(skb, work, find_flow(control, packet));
@@ -104,64 +81,67 @@ INLINE int meet_followed(struct __sk_buff *skb, struct workspace *work,
     }
     if (UNLIKELY(skb->mark == MARK_RELEASE))
         skb->mark = 0;
-    else if (after_xdp && is_syn(packet) && dropped_by_cache(work, control))
+    else if (hook == AT_TC_AFTER_XDP && is_syn(packet) && dropped_by_cache(scene, packet))
         return TC_DROP; /* packet steering has moved it to another CPU's cache than XDP's */
+    if (is_syn(packet) && opens_plainly(scene, packet))
+        return TC_PASS;
     int verdict = is_syn(packet) ? meet_syn(skb, work) : meet_inbound(skb, work, control);
 
     forget_payload(work);
     return verdict;
 }
 
-INLINE int tc_ingress(struct __sk_buff *skb, bool after_xdp)
+INLINE bool is_our_mark(u32 mark)
 {
-    if (UNLIKELY(skb->mark == MARK_OURS)) {
+    return mark - MARK_OURS <= MARK_RELEASE - MARK_OURS;
+}
+
+INLINE int tc_ingress(struct __sk_buff *skb, enum hook hook)
+{
+    struct scene scene;
+    enum outlook outlook = OUTLOOK_ADMITTED;
+
+    if (!open_scene(&scene))
+        return TC_PASS;
+    if (LIKELY(!is_our_mark(skb->mark))) {
+        outlook = glance_at_skb(skb, &scene, hook);
+    } else if (skb->mark == MARK_OURS) {
         skb->mark = 0;
         return TC_PASS;
     }
-    const struct control *control = the_control();
-    struct workspace *work = control ? begin_run(control) : NULL;
+    if (outlook == OUTLOOK_DROP)
+        return TC_DROP;
+    struct workspace *work = outlook == OUTLOOK_DONE ? NULL : begin_run_in(&scene);
 
     if (!work)
         return TC_PASS;
     struct packet *packet = &work->packet;
 
     parse_skb(skb, packet, false);
-    const struct config *config = config_of(work);
-
-    if (!config)
-        return TC_PASS;
-    packet->service = service_for(config, packet);
-    if (!after_xdp && LIKELY(skb->mark - MARK_ABORT > MARK_RELEASE - MARK_ABORT)) {
-        enum outlook outlook = first_look(work, control, config);
-
-        if (outlook == OUTLOOK_UNSURE)
-            outlook = second_look_in_tc(work);
-        if (outlook == OUTLOOK_UNSURE)
-            outlook = third_look_in_tc(work);
-        if (outlook == OUTLOOK_DROP)
-            return TC_DROP;
-    }
+    identify_packet(packet, &scene);
+    if (!gate_admits(&scene, work, outlook))
+        return TC_DROP;
     if (packet->kind != PACKET_TCP) {
         if (UNLIKELY(packet->kind == PACKET_TOO_BIG))
             shift_too_big(skb, work);
         return TC_PASS;
     }
-    packet->service_flags = service_at(config, packet->service)->flags;
-    if (LIKELY(!is_followed(control, packet, packet->service_flags)))
+    packet->service_flags = service_at(scene.config, packet->service)->flags;
+    if (LIKELY(!is_followed(scene.control, packet, packet->service_flags)))
         return TC_PASS;
-    return meet_followed(skb, work, control, after_xdp);
+    return meet_followed(skb, work, &scene, hook);
 }
 
 SEC("tc")
 int tc_gate(struct __sk_buff *skb)
 {
-    return tc_ingress(skb, false);
+    return tc_ingress(skb, AT_TC);
 }
 
 SEC("tc")
 int tc_after_xdp(struct __sk_buff *skb)
 {
-    return tc_ingress(skb, true);
+    return tc_ingress(skb, AT_TC_AFTER_XDP);
 }
 
 SEC("tc")

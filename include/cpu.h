@@ -44,18 +44,26 @@ struct rule_counters {
 
 /* "Drop what this client sends to this service", good for a few ticks. */
 struct cached_verdict {
-    u64 tag;
+    u64 tag;     /* see seal_tag() */
     u64 bucket;  /* the key of the bucket that refused; 0 for a list or a ban */
     u32 until;   /* jiffies */
     u32 pending; /* refusals not yet added to the bucket */
     u16 reason;  /* a rule's slot, or MAX_RULES plus a tally */
     u8 table;    /* enum bucket_table */
-    bool syn_only;
+    u8 unused;
     u32 generation;
 };
 
-#define VERDICT_SETS 4096
+#define VERDICT_SET_BITS 12
+#define VERDICT_SETS (1 << VERDICT_SET_BITS)
 #define VERDICT_WAYS 2
+
+/* The one record in the map `crowd`: the verdicts that the CPUs have no room for. */
+#define CROWD_SET_BITS 16
+
+struct crowd {
+    struct cached_verdict verdicts[1 << CROWD_SET_BITS][VERDICT_WAYS];
+};
 
 struct cpu {
     struct cached_verdict verdicts[VERDICT_SETS][VERDICT_WAYS];
@@ -67,4 +75,5 @@ struct cpu {
     u64 insert_budget;
     u64 answer_budget;
     u64 event_budgets[4]; /* by enum event_kind */
+    u64 crowded_until;    /* jiffies: until then it also looks in the map `crowd` */
 } __attribute__((aligned(64)));

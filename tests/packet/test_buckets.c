@@ -107,6 +107,12 @@ static void forged_sources_at_ten_times_the_table_free_no_offender(void **state)
     assert_true(rig_tally(TALLY_BUCKET_DEFERRED) > 0);
 }
 
+static void begin_churn(void)
+{
+    for (unsigned cpu = 0; cpu < rig_instance->cpu_count + DECISION_CALLERS; cpu++)
+        rig_instance->cpus[cpu].insert_budget = ~0ULL >> 1;
+}
+
 static void during_a_churn_old_and_new_clients_get_exactly_their_limit(void **state)
 {
     unsigned passes = 0;
@@ -115,14 +121,94 @@ static void during_a_churn_old_and_new_clients_get_exactly_their_limit(void **st
     rig_load(DNS "limit = 3/h\n");
     passes += rig_send(&query, 1);
     for (unsigned round = 0; round < 6; round++) {
-        /* As in a churn. */
-        for (unsigned cpu = 0; cpu < rig_instance->cpu_count + DECISION_CALLERS; cpu++)
-            rig_instance->cpus[cpu].insert_budget = ~0ULL >> 1;
+        begin_churn();
         passes += rig_send(&query, 1);
     }
     assert_int_equal(passes, 3);
     assert_int_equal(rig_tally(TALLY_BUCKET_DEFERRED), 0);
     assert_int_equal(rig_send(&(struct description){"203.0.113.9", QUERY}, 10), 3);
+}
+
+static void a_closed_rule_admits_no_stranger_during_a_churn(void **state)
+{
+    (void)state;
+    rig_load(DNS "limit = 0/s\n");
+    begin_churn();
+    assert_int_equal(rig_send(&query, 1), 0);
+}
+
+static void each_algorithm_admits_its_limit_and_no_more(void **state)
+{
+    static const char *const algorithms[] = {"token-bucket", "fixed-window", "sliding-window",
+                                             "sliding-log"};
+
+    (void)state;
+    for (size_t i = 0; i < LENGTH_OF(algorithms); i++) {
+        char rules[128];
+
+        snprintf(rules, sizeof(rules), DNS "limit = 40/day\nalgorithm = %s\n", algorithms[i]);
+        rig_load(rules);
+        assert_int_equal(rig_send(&query, 100), 40);
+        assert_int_equal(rig_decisions(0, VERDICT_PASS), 40);
+    }
+}
+
+static void the_addresses_of_a_prefix_share_its_bucket(void **state)
+{
+    (void)state;
+    rig_load(DNS "limit = 10/h\nipv4-prefix = 24\n");
+    assert_int_equal(rig_send(&query, 6), 6);
+    assert_int_equal(rig_send(&(struct description){"203.0.113.200", QUERY}, 6), 4);
+    assert_int_equal(rig_send(&(struct description){"2001:db8::1", QUERY}, 6), 6);
+    assert_int_equal(rig_send(&(struct description){"2001:db8::2", QUERY}, 6), 4);
+}
+
+/* Fills each CPU's own cache with verdicts on others, which last as long as any can. */
+static void crowd_the_caches(void)
+{
+    unsigned cpus = rig_instance->cpu_count + DECISION_CALLERS;
+    struct cached_verdict other = {.generation = rig_instance->control->generation};
+    u64 jiffies = 0;
+
+    for (unsigned cpu = 0; cpu < cpus; cpu++)
+        jiffies = larger(jiffies, rig_instance->cpus[cpu].clock_jiffies);
+    other.until = jiffies + 250;
+    for (unsigned cpu = 0; cpu < cpus; cpu++) {
+        for (unsigned i = 0; i < VERDICT_SETS * VERDICT_WAYS; i++)
+            rig_instance->cpus[cpu].verdicts[i / VERDICT_WAYS][i % VERDICT_WAYS] = other;
+    }
+}
+
+static bool was_crowded(void)
+{
+    u64 until = 0;
+
+    for (unsigned cpu = 0; cpu < rig_instance->cpu_count + DECISION_CALLERS; cpu++)
+        until |= rig_instance->cpus[cpu].crowded_until;
+    return until;
+}
+
+static void a_crowd_is_counted_to_the_packet_and_yields_to_a_change(void **state)
+{
+    struct prefix client = {address_from_ipv4(0xcb007107), ADDRESS_BITS};
+    struct bucket_view view;
+    unsigned refused = 0;
+
+    (void)state;
+    rig_load(DNS "limit = 3/h\n");
+    assert_int_equal(rig_send(&query, 3), 3);
+    /* On a busy machine the others' verdicts may run out first. */
+    for (int attempt = 0; attempt < 20 && !was_crowded(); attempt++, refused += 50) {
+        crowd_the_caches();
+        assert_int_equal(rig_send(&query, 50), 0);
+    }
+    assert_true(was_crowded());
+    assert_int_equal(rig_send(&(struct description){"203.0.113.8", QUERY}, 3), 3);
+    assert_int_equal(rig_decisions(0, VERDICT_DROP), refused);
+    assert_int_equal(instance_find_bucket(rig_instance, 0, &client.address, &view), 0);
+    assert_int_equal(view.bucket.refused, refused);
+    assert_true(instance_reset(rig_instance, &client) >= 0);
+    assert_int_equal(rig_send(&query, 10), 3);
 }
 
 static void *send_many(void *passed)
@@ -154,6 +240,10 @@ int main(void)
         cmocka_unit_test(a_syn_sent_again_is_free_until_its_handshake_ends),
         cmocka_unit_test(forged_sources_at_ten_times_the_table_free_no_offender),
         cmocka_unit_test(during_a_churn_old_and_new_clients_get_exactly_their_limit),
+        cmocka_unit_test(a_closed_rule_admits_no_stranger_during_a_churn),
+        cmocka_unit_test(each_algorithm_admits_its_limit_and_no_more),
+        cmocka_unit_test(the_addresses_of_a_prefix_share_its_bucket),
+        cmocka_unit_test(a_crowd_is_counted_to_the_packet_and_yields_to_a_change),
         cmocka_unit_test(two_cpus_share_one_bucket_exactly),
     };
 

@@ -1,5 +1,7 @@
 #include "datapath/clients.h"
 
+#include <sys/mman.h>
+
 #include "datapath/clock.h"
 #include "datapath/keys.h"
 #include "datapath/maps.h"
@@ -40,22 +42,45 @@ static void merge_equal_keys(struct pending *pending)
     }
 }
 
-static struct pending pending_read(const struct instance *instance)
+static void pending_add(struct pending *pending, const struct cached_verdict (*sets)[VERDICT_WAYS],
+                        size_t set_count)
 {
-    size_t cpus = instance->cpu_count + DECISION_CALLERS;
-    size_t most = cpus * VERDICT_SETS * VERDICT_WAYS;
-    struct pending pending = {must(reallocarray(NULL, most, sizeof(pending.items[0]))), 0};
+    size_t most = pending->count + set_count * VERDICT_WAYS;
 
-    for (size_t i = 0; i < most; i++) {
-        const struct cpu *cpu = &instance->cpus[i / VERDICT_WAYS / VERDICT_SETS];
-        const struct cached_verdict *verdict =
-            &cpu->verdicts[i / VERDICT_WAYS % VERDICT_SETS][i % VERDICT_WAYS];
+    pending->items = must(reallocarray(pending->items, most, sizeof(pending->items[0])));
+    for (size_t i = 0; i < set_count * VERDICT_WAYS; i++) {
+        const struct cached_verdict *verdict = &sets[i / VERDICT_WAYS][i % VERDICT_WAYS];
         struct pending_refusals refusals = {LOAD_ONCE(verdict->bucket),
                                             LOAD_ONCE(verdict->pending)};
 
         if (refusals.key && refusals.count)
-            pending.items[pending.count++] = refusals;
+            pending->items[pending->count++] = refusals;
     }
+}
+
+/* It is large and seldom used, so it is mapped only while it is read. */
+static void pending_add_crowd(struct pending *pending, const struct instance *instance)
+{
+    struct crowd *crowd =
+        mmap(NULL, sizeof(*crowd), PROT_READ, MAP_SHARED, instance_map(instance, "crowd"), 0);
+
+    if (crowd == MAP_FAILED)
+        return;
+    pending_add(pending, crowd->verdicts, LENGTH_OF(crowd->verdicts));
+    munmap(crowd, sizeof(*crowd));
+}
+
+static struct pending pending_read(const struct instance *instance)
+{
+    struct pending pending = {0};
+    bool was_crowded = false;
+
+    for (size_t i = 0; i < instance->cpu_count + DECISION_CALLERS; i++) {
+        pending_add(&pending, instance->cpus[i].verdicts, VERDICT_SETS);
+        was_crowded |= LOAD_ONCE(instance->cpus[i].crowded_until) != 0;
+    }
+    if (was_crowded)
+        pending_add_crowd(&pending, instance);
     merge_equal_keys(&pending);
     return pending;
 }
