@@ -139,6 +139,12 @@ INLINE bool admits_open(struct workspace *work, const struct config *config, boo
     return judge_by_all(work);
 }
 
+/* Any but the live generation has the connection's next packet count it anew. */
+INLINE u32 generation_counted(const struct workspace *work)
+{
+    return work->generation - work->ruling.is_uncounted;
+}
+
 /* The rules, lists or plans have changed, and with them perhaps what this connection counts for. */
 STAGE int count_open_anew(struct workspace *work, struct flow *flow)
 {
@@ -152,6 +158,7 @@ STAGE int count_open_anew(struct workspace *work, struct flow *flow)
         !service_has_stage(service_at(config, work->packet.service), STAGE_OPEN))
         return 0;
     admits_open(work, config, true);
+    flow->counted_under = generation_counted(work);
     for (int i = 0; i < MAX_OPEN_RULES; i++) {
         u64 before = __sync_lock_test_and_set(&flow->open_buckets[i], open_bucket_taken(work, i));
 
@@ -178,7 +185,7 @@ INLINE void draft_flow(struct __sk_buff *skb, struct workspace *work,
     flow->mss = handshake->mss;
     flow->adopted = flow->responses_lost = handshake->adopted;
     flow->mode = reads && !handshake->adopted ? FLOW_HTTP : FLOW_UNREAD;
-    flow->counted_under = work->generation;
+    flow->counted_under = generation_counted(work);
     for (int i = 0; i < MAX_OPEN_RULES; i++)
         flow->open_buckets[i] = open_bucket_taken(work, i);
 }

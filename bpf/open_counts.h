@@ -28,6 +28,7 @@ INLINE int try_open(struct workspace *work, struct claim *claim, const struct ra
     return 1;
 }
 
+/* A race is lost only where there was room. So the connection is admitted, and counted later. */
 INLINE bool count_open(struct workspace *work, struct claim *claim, const struct rate *rate)
 {
     int outcome = -1;
@@ -35,7 +36,8 @@ INLINE bool count_open(struct workspace *work, struct claim *claim, const struct
 #pragma nounroll
     for (int i = 0; i < OPEN_COUNT_TRIES && outcome < 0; i++)
         outcome = try_open(work, claim, rate);
-    return outcome > 0;
+    work->ruling.is_uncounted |= outcome < 0;
+    return outcome != 0;
 }
 
 STAGE int count_closed(u64 key)

@@ -73,8 +73,9 @@ struct ruling {
     u8 table;
     u8 verdict; /* enum verdict: the one that is being counted */
     bool refused;
-    bool drops;    /* a rule that refused has `action = drop` */
-    bool newcomer; /* a global rule does not know this client yet */
+    bool drops;        /* a rule that refused has `action = drop` */
+    bool newcomer;     /* a global rule does not know this client yet */
+    bool is_uncounted; /* an open connection was admitted, but a rule has yet to count it */
 };
 
 enum halt {

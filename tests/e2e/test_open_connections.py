@@ -1,5 +1,6 @@
 """`count = open-connections`: the count stays true, whatever becomes of the connections."""
 
+import json
 import socket
 import struct
 
@@ -42,6 +43,22 @@ def test_one_too_many_gets_a_503_until_another_closes(net, app, limiter, start):
     assert first.statuses(5) + second.statuses(5) == [200] * 10
     first.close()
     wait_for_count(limiter, net.address(), 1)
+    hold(net)
+    assert net.get().status == 503
+
+
+def test_opening_while_another_cpu_deletes_the_count_is_admitted_and_counted(net, app, limiter):
+    limiter.attach(TWO)
+    pin = limiter.pins / "maps" / "kept_buckets"
+    with hold(net):
+        (entry,) = json.loads(net.server.run("bpftool", "-j", "map", "dump", "pinned", pin).stdout)
+    wait_for_count(limiter, net.address(), 0)
+    being_deleted = ["0xff"] * 8 + entry["value"][8:]
+    net.server.run("bpftool", "map", "update", "pinned", pin, "key", *entry["key"],
+                   "value", *being_deleted)
+    racer = hold(net)
+    net.server.run("bpftool", "map", "delete", "pinned", pin, "key", *entry["key"])
+    assert racer.request().status == 200
     hold(net)
     assert net.get().status == 503
 
