@@ -135,10 +135,12 @@ INLINE bool rule_applies(const struct workspace *work, const struct rule *rule)
 }
 
 /* The usual reason that a rule does not apply, found without a call. */
-INLINE bool misses_only_path(const struct workspace *work, const struct config *config, u32 slot)
+INLINE bool misses_only_path(const struct http_request *request, const struct config *config,
+                             u32 slot)
 {
-    struct run paths = rule_at(config, slot)->paths;
+    const struct run *paths = &rule_at(config, slot)->paths;
 
-    return paths.count == 1 && work->question.has_request &&
-           !entry_matches(work, config, MATCH_PATH, paths.first);
+    return paths->count == 1 &&
+           !http_path_matches(request,
+                              TESTED(&config->patterns[within(paths->first, MAX_PATTERNS)]));
 }

@@ -64,8 +64,10 @@ STAGE int judge_by_name(struct workspace *work, u32 slot)
         return true;
     const struct config *config = config_of(work);
 
-    add_claim(work, slot);
-    return !config || settle_claims(work, config);
+    if (!config)
+        return true;
+    add_claim(work, config, slot);
+    return settle_claims(work, config);
 }
 
 INLINE enum decision_outcome decide_in(struct workspace *work, const struct config *config,

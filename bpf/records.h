@@ -70,11 +70,13 @@ struct ruling {
     u64 bucket;
     u16 quota;
     u16 claims;
+    u16 coarse_claims;
     u8 table;
     u8 verdict; /* enum verdict: the one that is being counted */
     bool refused;
     bool drops;        /* a rule that refused has `action = drop` */
     bool newcomer;     /* a global rule does not know this client yet */
+    bool is_unusual;   /* a claim is a dry run, or not on a token bucket */
     bool is_uncounted; /* an open connection was admitted, but a rule has yet to count it */
 };
 
@@ -284,6 +286,7 @@ struct workspace {
     u32 generation;
     struct question question;
     struct ruling ruling;
+    u32 next_rule; /* of the service, while claims are gathered */
     struct claim claims[MAX_RULES];
     struct instant now;
     struct reading reading;

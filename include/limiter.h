@@ -151,13 +151,19 @@ STAGE int meter_attempt(struct meter *meter, struct meter_log *log, const struct
 }
 
 /* The usual case, with no call and no division. False decides nothing. */
+INLINE bool meter_has_tokens(const struct meter *meter, u64 state, const struct rate *rate,
+                             u64 cost, u64 now_ns)
+{
+    return rate->algorithm == ALGORITHM_TOKEN_BUCKET && cost && cost <= rate->capacity &&
+           stamp_is_current(LOAD_ONCE(meter->stamp), rate, now_ns) &&
+           !bucket_shortfall(state, rate, cost, now_ns);
+}
+
 INLINE bool meter_take_tokens(struct meter *meter, const struct rate *rate, u64 cost, u64 now_ns)
 {
     u64 state = LOAD_ONCE(meter->state);
 
-    return rate->algorithm == ALGORITHM_TOKEN_BUCKET && cost && cost <= rate->capacity &&
-           stamp_is_current(LOAD_ONCE(meter->stamp), rate, now_ns) &&
-           !bucket_shortfall(state, rate, cost, now_ns) &&
+    return meter_has_tokens(meter, state, rate, cost, now_ns) &&
            swap_if(&meter->state, state, bucket_charged(state, rate, cost, now_ns));
 }
 
