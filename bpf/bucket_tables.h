@@ -104,6 +104,27 @@ INLINE struct bucket *bucket_of(struct workspace *work, struct claim *claim, boo
     return LIKELY(bucket) ? bucket : new_bucket(work, claim, charging);
 }
 
+/* Where a claim can be charged with no call. Both are NULL if that takes more. */
+struct account {
+    struct bucket *bucket;
+    struct first_sighting *first_sighting; /* for a source that is admitted once with no bucket */
+};
+
+INLINE struct account ready_account(u64 now_ns, const struct cpu *cpu, const struct quota *quota,
+                                    const struct claim *claim)
+{
+    struct first_sighting *slot = churning_slot(now_ns, cpu, claim);
+    bool may_have_bucket = LIKELY(!slot) || !is_stranger(slot, now_ns, quota);
+    struct bucket *bucket = may_have_bucket ? look_up_bucket(claim->table, claim->key) : NULL;
+
+    if (LIKELY(bucket))
+        return (struct account){.bucket = needs_marking(now_ns, claim, bucket) ? NULL : bucket};
+    if (!slot || slot->print == print_of(claim) ||
+        (may_have_bucket && table_find(&spent_meters, claim->key)))
+        return (struct account){0};
+    return (struct account){.first_sighting = slot};
+}
+
 /* A refused meter is copied to where only other refused meters can evict it. */
 INLINE void remember_spent(struct workspace *work, const struct claim *claim,
                            const struct bucket *bucket)

@@ -116,11 +116,16 @@ STAGE int check_claim(struct workspace *work, struct claim *claim)
     if (!work || !claim)
         return false;
     const struct config *config = config_of(work);
+    const struct cpu *cpu = cpu_of(work);
 
-    if (!config)
+    if (!config || !cpu)
         return false;
     const struct quota *quota = quota_at(config, claim->quota);
     const struct rate *rate = &quota->rate;
+    const struct first_sighting *slot = churning_slot(work->now.now_ns, cpu, claim);
+
+    if (slot && is_stranger(slot, work->now.now_ns, quota))
+        return true;
     struct bucket *bucket = bucket_of(work, claim, false);
 
     if (work->question.stage == STAGE_OPEN)

@@ -26,8 +26,8 @@ INLINE bool is_spared(const struct cached_verdict *verdict, enum verdict_scope s
 INLINE void count_cached_drop(struct cpu *cpu, struct cached_verdict *verdict,
                               const struct packet *packet)
 {
+    verdict->pending += packet->segments;
     if (LIKELY(verdict->reason < MAX_RULES)) {
-        verdict->pending += packet->segments;
         count_verdict(cpu, verdict->reason, VERDICT_DROP, packet->segments, packet->bytes);
         return;
     }

@@ -8,40 +8,52 @@
 
 #define FEW_CLAIMS 3
 
+INLINE bool is_ready(const struct workspace *work, const struct account *account,
+                     const struct rate *rate)
+{
+    const struct bucket *bucket = account->bucket;
+
+    return bucket ? meter_has_tokens(&bucket->meter, LOAD_ONCE(bucket->meter.state), rate,
+                                     work->question.cost, work->now.now_ns)
+                  : account->first_sighting != NULL;
+}
+
 /*
- * Checks and charges in one call, for the usual case of a few token buckets that exist and have
- * room. False decides nothing, but a lost race leaves claims to refund.
+ * Checks and charges in one call, for the usual case of a few token buckets that have room. False
+ * decides nothing, but a lost race leaves claims to refund.
  */
 STAGE int charge_few(struct workspace *work)
 {
     struct walk walk = {work, work ? config_of(work) : NULL};
-    struct bucket *buckets[FEW_CLAIMS] = {0};
+    struct cpu *cpu = work ? cpu_of(work) : NULL;
+    struct account accounts[FEW_CLAIMS] = {0};
 
-    if (!walk.config)
+    if (!walk.config || !cpu)
         return false;
 #pragma unroll
     for (u32 i = 0; i < FEW_CLAIMS; i++) {
         if (i >= work->ruling.claims)
             break;
         struct visit visit = visit_claim(&walk, i);
-        struct bucket *bucket = look_up_bucket(visit.claim->table, visit.claim->key);
 
-        if (!bucket || needs_marking(work->now.now_ns, visit.claim, bucket) ||
-            !meter_has_tokens(&bucket->meter, LOAD_ONCE(bucket->meter.state), &visit.quota->rate,
-                              work->question.cost, work->now.now_ns))
+        accounts[i] = ready_account(work->now.now_ns, cpu, visit.quota, visit.claim);
+        if (!is_ready(work, &accounts[i], &visit.quota->rate))
             return false;
-        buckets[i] = bucket;
     }
 #pragma unroll
     for (u32 i = 0; i < FEW_CLAIMS; i++) {
-        if (!buckets[i])
-            break;
+        if (accounts[i].first_sighting)
+            defer_bucket(work->now.now_ns, cpu, accounts[i].first_sighting, &work->claims[i]);
+        if (!accounts[i].bucket)
+            continue;
         struct visit visit = visit_claim(&walk, i);
 
-        if (!meter_take_tokens(&buckets[i]->meter, &visit.quota->rate, work->question.cost,
-                               work->now.now_ns))
+        if (!meter_take_tokens(&accounts[i].bucket->meter, &visit.quota->rate, work->question.cost,
+                               work->now.now_ns)) {
+            work->ruling.lost_race = true;
             return false;
-        note_taken(work, visit.rule, visit.claim, buckets[i]);
+        }
+        note_taken(work, visit.rule, visit.claim, accounts[i].bucket);
     }
     return true;
 }
@@ -53,7 +65,7 @@ INLINE bool charge_all(struct workspace *work, const struct config *config)
     if (LIKELY(ruling->claims <= FEW_CLAIMS && !ruling->is_unusual)) {
         if (LIKELY(charge_few(work)))
             return true;
-        if (work->claims[0].taken)
+        if (ruling->lost_race)
             visit_claims(work, config, refund_each);
     }
     if (ruling->claims > 1)

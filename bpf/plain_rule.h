@@ -39,20 +39,17 @@ INLINE bool charge_plainly(const struct scene *scene, const struct packet *packe
     claim.key =
         key_of(&claim.client, &packet->ends.client, packet->client_hash, scene->control, quota);
     u64 now_ns = coarse_now(scene->cpu);
-    struct first_sighting *slot_in_churn = churning_slot(now_ns, scene->cpu, &claim);
-    bool may_have_bucket = LIKELY(!slot_in_churn) || !is_stranger(slot_in_churn, now_ns, quota);
-    struct bucket *bucket = may_have_bucket ? look_up_bucket(TABLE_UNPROVEN, claim.key) : NULL;
+    struct account account = ready_account(now_ns, scene->cpu, quota, &claim);
+    struct bucket *bucket = account.bucket;
 
     if (UNLIKELY(!bucket)) {
-        if (!slot_in_churn || slot_in_churn->print == print_of(&claim) ||
-            (may_have_bucket && table_find(&spent_meters, claim.key)))
+        if (!account.first_sighting)
             return false;
-        defer_bucket(now_ns, scene->cpu, slot_in_churn, &claim);
+        defer_bucket(now_ns, scene->cpu, account.first_sighting, &claim);
     } else {
         u64 cost = rule->count == COUNT_BYTES ? packet->bytes : packet->segments;
 
-        if (UNLIKELY(needs_marking(now_ns, &claim, bucket) ||
-                     !take_plainly(scene, &bucket->meter, quota, cost, now_ns)))
+        if (UNLIKELY(!take_plainly(scene, &bucket->meter, quota, cost, now_ns)))
             return false;
         add_to_count(&bucket->passed, packet->segments, rule->count != COUNT_CONNECTIONS);
         if (UNLIKELY(rule->fleet) && add_unshared(bucket, cost))

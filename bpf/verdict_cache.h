@@ -106,10 +106,10 @@ INLINE struct cached_verdict *vacancy_in(struct cached_verdict *set, u32 generat
 
 INLINE struct cached_verdict *place_for(struct cpu *cpu, u64 tag, u32 generation, u64 jiffies)
 {
-    struct cached_verdict *own = own_set(cpu, tag);
-
-    own = entry_in(own, tag) ?: vacancy_in(own, generation, jiffies);
-    struct crowd *all = own ? NULL : the_crowd();
+    struct cached_verdict *set = own_set(cpu, tag);
+    struct cached_verdict *own = entry_in(set, tag) ?: vacancy_in(set, generation, jiffies);
+    /* Verdicts that have dropped nothing are on forged sources, and more of them would not help. */
+    struct crowd *all = own || !(set[0].pending | set[1].pending) ? NULL : the_crowd();
 
     if (!all)
         return own;
@@ -127,7 +127,8 @@ STAGE int flush_verdict(struct cached_verdict *verdict)
 {
     if (!verdict)
         return 0;
-    struct bucket *bucket = look_up_bucket(verdict->table, verdict->bucket);
+    struct bucket *bucket =
+        verdict->bucket ? look_up_bucket(verdict->table, verdict->bucket) : NULL;
     u32 pending = __sync_lock_test_and_set(&verdict->pending, 0);
 
     if (bucket)

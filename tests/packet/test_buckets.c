@@ -167,7 +167,7 @@ static void the_addresses_of_a_prefix_share_its_bucket(void **state)
 static void crowd_the_caches(void)
 {
     unsigned cpus = rig_instance->cpu_count + DECISION_CALLERS;
-    struct cached_verdict other = {.generation = rig_instance->control->generation};
+    struct cached_verdict other = {.pending = 1, .generation = rig_instance->control->generation};
     u64 jiffies = 0;
 
     for (unsigned cpu = 0; cpu < cpus; cpu++)
