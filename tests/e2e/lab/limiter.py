@@ -35,6 +35,7 @@ class Limiter:
     """
 
     def __init__(self, host, folder, mode="auto", interfaces="eth0"):
+        self.binary = BINARY
         self.host = host
         self.folder = folder
         self.mode = mode
@@ -59,7 +60,7 @@ class Limiter:
 
     def command(self, line, *words, check=True, env=None, **options):
         """Runs any command to its end. The line is split as a shell would; the words are not."""
-        return self.host.run(BINARY, *shlex.split(line), *words, check=check,
+        return self.host.run(self.binary, *shlex.split(line), *words, check=check,
                              env=self.environment | (env or {}), **options)
 
     def json(self, line, *words):
@@ -95,7 +96,7 @@ class Limiter:
         with self.host.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notices:
             notices.bind(str(path))
             with self._log.open("a") as log:
-                self.process = self.host.spawn(BINARY, *words, stdout=log, stderr=log,
+                self.process = self.host.spawn(self.binary, *words, stdout=log, stderr=log,
                                                env=self.environment | {"NOTIFY_SOCKET": str(path)})
 
             def is_ready():
