@@ -86,8 +86,6 @@ INLINE bool take_cost(struct workspace *work, struct meter *meter, struct meter_
 INLINE bool take_from_meter(struct workspace *work, struct meter *meter, struct meter_log *log,
                             const struct rate *rate)
 {
-    if (meter_refuses_tokens(meter, rate, work->question.cost, work->now.now_ns, &work->reading))
-        return false;
     /* When nothing can hold it, what would have waited is refused. */
     if (rate->algorithm == ALGORITHM_LEAKY_BUCKET && !work->question.can_wait &&
         !peek_meter(work, meter, log, rate))
@@ -183,15 +181,19 @@ STAGE int charge_in_full(struct workspace *work, struct claim *claim, struct buc
     return note_taken(work, rule, claim, bucket);
 }
 
-/* A token bucket that exists and has room takes no call. */
+/* A token bucket that exists takes no call to charge. */
 INLINE bool charge_claim(struct workspace *work, const struct rule *rule, const struct rate *rate,
                          struct claim *claim)
 {
     struct bucket *bucket = look_up_bucket(claim->table, claim->key);
 
-    if (LIKELY(bucket && !claim->owes_first && !needs_marking(work->now.now_ns, claim, bucket) &&
-               meter_take_tokens(&bucket->meter, rate, work->question.cost, work->now.now_ns)))
+    if (UNLIKELY(!bucket || claim->owes_first || needs_marking(work->now.now_ns, claim, bucket)))
+        return charge_in_full(work, claim, bucket, true);
+    if (LIKELY(meter_take_tokens(&bucket->meter, rate, work->question.cost, work->now.now_ns)))
         return note_taken(work, rule, claim, bucket);
+    if (meter_refuses_tokens(&bucket->meter, rate, work->question.cost, work->now.now_ns,
+                             &work->reading))
+        return note_refusal(work, claim, bucket);
     return charge_in_full(work, claim, bucket, true);
 }
 

@@ -244,10 +244,8 @@ STAGE int meet_reset(struct __sk_buff *skb, struct workspace *work, struct flow 
 }
 
 /* All that comes before the payload. Returns the hook's verdict, GO_ON or READ_IT. */
-STAGE int begin_inbound(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
+INLINE int begin_inbound(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
 {
-    if (!work || !flow)
-        return TC_PASS;
     const struct packet *packet = &work->packet;
     const struct splice *splice = &flow->splice;
     u32 seq = packet->seq - splice->swallowed;
@@ -325,7 +323,6 @@ STAGE int finish_inbound(struct __sk_buff *skb, struct workspace *work, struct f
     return pass_inbound(skb, work, flow);
 }
 
-/* Two calls in turn, so that the reading, which goes deepest, has the stack to itself. */
 INLINE int follow_inbound(struct __sk_buff *skb, struct workspace *work, struct flow *flow)
 {
     if (!flow)

@@ -188,9 +188,10 @@ INLINE void count_proven_refusal(struct workspace *work, u32 verdict)
 {
     const struct config *config = config_of(work);
 
-    count_refusal(work, verdict);
-    if (config && (!work->question.service ||
-                   service_at(config, work->question.service)->flags & SERVICE_BANS))
+    if (!config)
+        return;
+    count_refusal_in(work, config, verdict);
+    if (!work->question.service || service_at(config, work->question.service)->flags & SERVICE_BANS)
         visit_claims(work, config, strike_each);
 }
 
