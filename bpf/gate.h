@@ -40,8 +40,9 @@ INLINE bool admits_syn(struct workspace *work, struct cpu *cpu, const struct ser
 /* The gate takes up to three looks at a packet, each dearer than the last. */
 enum outlook {
     OUTLOOK_DROP,
-    OUTLOOK_DONE,     /* it passes, and this hook has no more to do with it */
-    OUTLOOK_ADMITTED, /* by the gate */
+    OUTLOOK_DONE,       /* it passes, and this hook has no more to do with it */
+    OUTLOOK_ADMITTED,   /* by the gate */
+    OUTLOOK_UP_TO_PAIR, /* only its two packet rules are left to ask */
     OUTLOOK_UNSURE,
     OUTLOOK_UNSEEN,
 };
@@ -104,10 +105,12 @@ INLINE enum outlook second_look(const struct scene *scene, const struct packet *
     u32 rules =
         gated_syn ? service->stage_start[STAGE_OPEN] : service->stage_start[STAGE_CONNECTION];
 
-    return !rules ||
-                   LIKELY(rules == 1 && admits_plainly(scene, packet, service->rules[0], gated_syn))
-               ? OUTLOOK_ADMITTED
-               : OUTLOOK_UNSURE;
+    if (!rules)
+        return OUTLOOK_ADMITTED;
+    if (UNLIKELY(rules > 1))
+        return rules == 2 && !gated_syn ? OUTLOOK_UP_TO_PAIR : OUTLOOK_UNSURE;
+    return LIKELY(admits_plainly(scene, packet, service->rules[0], gated_syn)) ? OUTLOOK_ADMITTED
+                                                                               : OUTLOOK_UNSURE;
 }
 
 INLINE bool admits_by_rules(struct workspace *work, struct cpu *cpu, const struct service *service)
@@ -163,6 +166,8 @@ INLINE bool gate_admits(const struct scene *scene, struct workspace *work, enum 
         if (outlook == OUTLOOK_UNSURE)
             outlook = second_look(scene, &work->packet);
     }
+    if (outlook == OUTLOOK_UP_TO_PAIR)
+        outlook = admits_by_pair(work) ? OUTLOOK_ADMITTED : OUTLOOK_UNSURE;
     if (outlook == OUTLOOK_UNSURE)
         outlook = third_look(work);
     return outlook != OUTLOOK_DROP;

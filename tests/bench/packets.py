@@ -7,6 +7,7 @@ from traffic import BOTH_FAMILIES, IPV6, WITH_OFFENDER, ZIPF, Traffic, deny_list
 ALGORITHMS = ["token-bucket", "fixed-window", "sliding-window", "sliding-log"]
 HOOKS = {"xdp": "XDP", "tc": "TC"}
 ONE_SOURCE = Traffic(source_bits=0)
+BYTE_RULE = "[rule bytes]\nport = 80\nlimit = 100GB/s"
 OUR_FLOOD = FLOOD.but(subjects=(OURS,))
 OUR_ADMITTED = ADMITTED.but(subjects=(OURS,))
 
@@ -69,10 +70,13 @@ def crowds(session):
     yield from against_textbook(session, [
         ("XDP, 16 M forged sources and an offender", forged, 4),
         ("TC, 16 M forged sources and an offender", forged.but(hook="tc"), 4),
+    ])
+    # Each group has an instance of its own, since a port that has answered stays followed.
+    yield from against_textbook(session, [
         ("TC, the same as SYNs, connection rule that answers",
          forged.but(hook="tc", rule="count = connections"), 4),
     ])
-    # A fresh instance, whose tables these fill with real clients.
+    # These fill the tables with real clients.
     yield from against_textbook(session, [
         ("XDP, 65,536 sources", FLOOD.but(traffic=Traffic(16), packets=2_000_000), 3),
         ("XDP, 1 M sources, Zipf", FLOOD.but(traffic=Traffic(20, ZIPF)), 3),
@@ -94,6 +98,8 @@ def rules(session):
         "IPv4 and IPv6 mixed": OUR_FLOOD.but(traffic=Traffic(families=BOTH_FAMILIES)),
         "fleet": fleet,
         "host admits": OUR_ADMITTED,
+        "A byte rule on the same port": OUR_FLOOD.but(others=BYTE_RULE),
+        "pair admits": OUR_ADMITTED.but(others=BYTE_RULE),
         "fleet admits": OUR_ADMITTED.but(rule=fleet.rule, others=fleet.others),
     }) | Rig(session).trials({
         "A deny list of 1 M addresses": OUR_FLOOD.but(others=denying),
@@ -103,10 +109,11 @@ def rules(session):
     plain, host = costs.pop("plain"), costs.pop("host admits")
     shared = [("`scope = fleet`", costs.pop("fleet"), plain),
               ("`scope = fleet`, admitted packets", costs.pop("fleet admits"), host)]
-    listed = costs.pop("list admits")
+    listed, pair = costs.pop("list admits"), costs.pop("pair admits")
     for work, cost in costs.items():
         yield Row(work, "ns", cost, {"plain": plain}, near(plain))
-    yield Row("The same list, admitted packets", "ns", listed, {"plain": host})
+    yield Row("That list, admitted packets", "ns", listed, {"plain": host})
+    yield Row("That byte rule, admitted packets", "ns", pair, {"plain": host})
     for work, cost, alone in shared:
         yield Row(work, "ns", cost, {"plain": alone}, at_most(1.1 * alone, "plain +10%"))
 

@@ -70,13 +70,12 @@ static int read_counts(struct textbook_counters *sum)
         bpf_map_lookup_elem(bpf_object__find_map_fd_by_name(rig, "counters"), &(u32){0}, theirs))
         return report_error(EIO, "cannot read the counters");
     instance_counters(instance, live, &ours);
-    *sum = (struct textbook_counters){.dropped = ours.tallies[TALLY_DENIED]};
-    for (size_t i = 0; i < live->ruleset->rule_count; i++) {
-        const u64 *decisions = ours.rules[i].decisions;
+    const u64 *decisions = ours.rules[0].decisions; /* every packet meets the first rule */
 
-        sum->passed += decisions[VERDICT_PASS];
-        sum->dropped += decisions[VERDICT_DROP] + decisions[VERDICT_REJECT];
-    }
+    *sum = (struct textbook_counters){
+        .passed = decisions[VERDICT_PASS],
+        .dropped = decisions[VERDICT_DROP] + decisions[VERDICT_REJECT] + ours.tallies[TALLY_DENIED],
+    };
     for (unsigned cpu = 0; cpu < instance->cpu_count; cpu++) {
         sum->passed += theirs[cpu].passed;
         sum->dropped += theirs[cpu].dropped;

@@ -56,6 +56,25 @@ static void what_one_rule_refuses_is_charged_to_none(void **state)
     assert_int_equal(rig_decisions(2, VERDICT_WOULD_LIMIT), 2);
 }
 
+static void of_two_rules_neither_pays_for_what_the_other_refuses(void **state)
+{
+    static const char *const orders[] = {
+        "[rule wide]\nport = 53-54/udp\nlimit = 10/h\n" DNS "limit = 150B/h\n",
+        DNS "limit = 150B/h\n[rule wide]\nport = 53-54/udp\nlimit = 10/h\n",
+    };
+    struct description fifty_bytes = {"203.0.113.7", QUERY, .payload_size = 22};
+
+    (void)state;
+    for (unsigned i = 0; i < LENGTH_OF(orders); i++) {
+        rig_load(orders[i]);
+        fifty_bytes.to_port = 53;
+        assert_int_equal(rig_send(&fifty_bytes, 50), 3);
+        assert_int_equal(rig_decisions(i, VERDICT_PASS), 3);
+        fifty_bytes.to_port = 54;
+        assert_int_equal(rig_send(&fifty_bytes, 50), 7);
+    }
+}
+
 static void a_packet_larger_than_the_burst_gets_through_once(void **state)
 {
     (void)state;
@@ -236,6 +255,7 @@ int main(void)
         cmocka_unit_test(a_flood_is_counted_to_the_packet),
         cmocka_unit_test(a_cached_verdict_yields_at_once_to_a_change),
         cmocka_unit_test(what_one_rule_refuses_is_charged_to_none),
+        cmocka_unit_test(of_two_rules_neither_pays_for_what_the_other_refuses),
         cmocka_unit_test(a_packet_larger_than_the_burst_gets_through_once),
         cmocka_unit_test(a_syn_sent_again_is_free_until_its_handshake_ends),
         cmocka_unit_test(forged_sources_at_ten_times_the_table_free_no_offender),
