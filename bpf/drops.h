@@ -55,12 +55,20 @@ INLINE u32 ticks_within(u64 wait_ns, const struct control *control)
 }
 
 /*
- * A coarse bucket keeps what refills while we drop, so its wait can be rounded up. That saves a
- * second refusal, and so does the quarter tick by which the coarse clock may wander.
+ * If the bucket can keep what refills meanwhile, the wait is rounded up, by a quarter tick more for
+ * the coarse clock's wandering. The next packet to take the long way is then admitted.
  */
-INLINE u32 ticks_covering(u64 wait_ns, const struct control *control)
+INLINE u32 ticks_to_drop(const struct workspace *work, const struct quota *quota,
+                         const struct control *control)
 {
-    return divide_up(smaller(wait_ns + control->tick_ns / 4, VERDICT_MAX_NS), control->tick_ns);
+    const struct rate *rate = &quota->rate;
+    u64 wait_ns = work->ruling.reading.wait_ns;
+    u64 spare = excess(rate->capacity, work->question.cost) * rate->interval;
+
+    if (rate->algorithm == ALGORITHM_TOKEN_BUCKET &&
+        spare >= 2 * control->tick_ns * rate->ticks_per_ns)
+        return divide_up(smaller(wait_ns + control->tick_ns / 4, VERDICT_MAX_NS), control->tick_ns);
+    return larger(ticks_within(wait_ns, control), quota->coarse);
 }
 
 /* Drops the sender's packets for a while, for the reason that `what` counts. */
@@ -104,8 +112,9 @@ STAGE int drop_refused(struct workspace *work)
     if (work->question.stage == STAGE_OPEN || !ruling->reading.wait_ns)
         return 0;
     const struct quota *quota = quota_at(config, ruling->quota);
-    u32 ticks = quota->coarse ? ticks_covering(ruling->reading.wait_ns, control)
-                              : ticks_within(ruling->reading.wait_ns, control);
+
+    price_claim(work, rule_at(config, quota->rule));
+    u32 ticks = ticks_to_drop(work, quota, control);
     enum verdict_scope scope = work->question.stage == STAGE_PACKET ? DROPS_ALL : DROPS_SYNS;
     struct cached_verdict *verdict = cache_verdict(work, cpu, ticks, scope);
 
