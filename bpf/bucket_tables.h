@@ -114,7 +114,7 @@ INLINE struct account ready_account(u64 now_ns, const struct cpu *cpu, const str
                                     const struct claim *claim)
 {
     struct first_sighting *slot = churning_slot(now_ns, cpu, claim);
-    bool may_have_bucket = LIKELY(!slot) || !is_stranger(slot, now_ns, quota);
+    bool may_have_bucket = LIKELY(!slot) || !is_stranger(slot, now_ns, quota, claim);
     struct bucket *bucket = may_have_bucket ? look_up_bucket(claim->table, claim->key) : NULL;
 
     if (LIKELY(bucket))

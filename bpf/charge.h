@@ -122,7 +122,7 @@ STAGE int check_claim(struct workspace *work, struct claim *claim)
     const struct rate *rate = &quota->rate;
     const struct first_sighting *slot = churning_slot(work->now.now_ns, cpu, claim);
 
-    if (slot && is_stranger(slot, work->now.now_ns, quota))
+    if (slot && is_stranger(slot, work->now.now_ns, quota, claim))
         return true;
     struct bucket *bucket = bucket_of(work, claim, false);
 

@@ -4,8 +4,8 @@
  * and then pays for its first packet too.
  *
  * Even a lookup that misses is dear in a full table. So each bucket in use marks its slot for as
- * long as it could take to fill, and during a churn a source with an unmarked slot is not looked
- * up.
+ * long as it could take to fill, and during a churn a source is looked up only if its slot is
+ * marked, and the marks may be its own.
  */
 #pragma once
 
@@ -21,6 +21,19 @@ INLINE struct first_sighting *first_sighting_of(const struct claim *claim)
     struct sightings *all = the_sightings();
 
     return all ? &TESTED(all)->first_sightings[claim->key >> (64 - FIRST_SIGHTING_BITS)] : NULL;
+}
+
+INLINE u8 *markers_of(const struct claim *claim)
+{
+    struct markers *all = bpf_map_lookup_elem(&markers, &(u32){0});
+
+    return all ? &TESTED(all)->bits[claim->key >> (64 - FIRST_SIGHTING_BITS)] : NULL;
+}
+
+/* One of the low four and one of the high four. */
+INLINE u8 marker_bits(const struct claim *claim)
+{
+    return 0x01 << (claim->key >> 32 & 3) | 0x10 << (claim->key >> 34 & 3);
 }
 
 INLINE u16 period_at(u64 now_ns)
@@ -48,11 +61,17 @@ INLINE void mark_in_use(u64 now_ns, const struct claim *claim, const struct quot
                         struct bucket *bucket)
 {
     struct first_sighting *slot = first_sighting_of(claim);
+    u8 *bits = markers_of(claim);
     u16 period = period_at(now_ns);
 
     bucket->marked_in = period_stamp(now_ns);
-    if (slot &&
-        (!is_marked(slot, period) || (u16)(slot->marked_until - period) < quota->fill_periods))
+    if (!slot || !bits)
+        return;
+    bool was_marked = is_marked(slot, period);
+
+    if (!was_marked || *bits)
+        *bits = marker_bits(claim) | (was_marked ? *bits : 0);
+    if (!was_marked || (u16)(slot->marked_until - period) < quota->fill_periods)
         slot->marked_until = larger((u16)(period + quota->fill_periods), 1);
 }
 
@@ -91,29 +110,43 @@ INLINE bool earns_bucket(u64 now_ns, struct cpu *cpu, struct claim *claim)
     return false;
 }
 
-/* The claim's slot during a churn, and otherwise NULL. */
+INLINE bool is_in_churn(u64 now_ns, const struct cpu *cpu, const struct claim *claim)
+{
+    return UNLIKELY(cpu->insert_budget > now_ns + INSERT_BUDGET_NS) &&
+           claim->table == TABLE_UNPROVEN;
+}
+
 INLINE struct first_sighting *churning_slot(u64 now_ns, const struct cpu *cpu,
                                             const struct claim *claim)
 {
-    return UNLIKELY(cpu->insert_budget > now_ns + INSERT_BUDGET_NS) &&
-                   claim->table == TABLE_UNPROVEN
-               ? first_sighting_of(claim)
-               : NULL;
+    return is_in_churn(now_ns, cpu, claim) ? first_sighting_of(claim) : NULL;
 }
 
 /* Whether the slot says that there is no bucket worth looking for. */
-INLINE bool is_stranger(const struct first_sighting *slot, u64 now_ns, const struct quota *quota)
+INLINE bool is_stranger(const struct first_sighting *slot, u64 now_ns, const struct quota *quota,
+                        const struct claim *claim)
 {
-    return quota->fill_periods && !is_marked(slot, period_at(now_ns));
+    if (!quota->fill_periods)
+        return false;
+    if (!is_marked(slot, period_at(now_ns)))
+        return true;
+    const u8 *bits = markers_of(claim);
+
+    return bits && *bits && marker_bits(claim) & ~*bits;
 }
 
 /* Whether the claim is admitted on sight, as a fresh meter would admit it. */
-INLINE bool passes_as_stranger(u64 now_ns, struct cpu *cpu, const struct quota *quota,
-                               struct claim *claim)
+STAGE int passes_as_stranger(const struct workspace *work, const struct quota *quota,
+                             struct claim *claim)
 {
+    struct cpu *cpu = work ? cpu_of(work) : NULL;
+
+    if (!cpu || !quota || !claim)
+        return false;
+    u64 now_ns = work->now.now_ns;
     struct first_sighting *slot = churning_slot(now_ns, cpu, claim);
 
-    if (!slot || !is_stranger(slot, now_ns, quota) || repeats(slot, claim))
+    if (!slot || !is_stranger(slot, now_ns, quota, claim) || repeats(slot, claim))
         return false;
     defer_bucket(now_ns, cpu, slot, claim);
     return true;

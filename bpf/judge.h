@@ -138,7 +138,7 @@ STAGE int judge_by_one(struct workspace *work, u32 slot)
     const struct quota *quota = quota_at(config, claim->quota);
 
     set_clock(work, control, cpu, quota->coarse);
-    if (!passes_as_stranger(work->now.now_ns, cpu, quota, claim))
+    if (!is_in_churn(work->now.now_ns, cpu, claim) || !passes_as_stranger(work, quota, claim))
         charge_claim(work, rule, &quota->rate, claim);
     if (work->ruling.refused)
         return false;

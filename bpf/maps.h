@@ -44,6 +44,7 @@ ARRAY_MAP(workspaces, struct workspace, 1); /* likewise */
 ARRAY_MAP(crowd, struct crowd, 1);
 ARRAY_MAP(decisions, struct decision, DECISION_CALLERS);
 ARRAY_MAP(sightings, struct sightings, 1);
+ARRAY_MAP(markers, struct markers, 1);
 ARRAY_MAP(fleet, struct fleet, 1);
 
 struct {

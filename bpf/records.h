@@ -153,6 +153,11 @@ struct sightings {
     struct allowance allowances[1 << ALLOWANCE_BITS];
 };
 
+/* For each first sighting's slot, the bits of the buckets that have marked it; 0 for anyone's. */
+struct markers {
+    u8 bits[1 << FIRST_SIGHTING_BITS];
+};
+
 /* A connection that the client has yet to prove its own. */
 struct handshake {
     u32 first_ack; /* the client may acknowledge from here to `sent_seq` */

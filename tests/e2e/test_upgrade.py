@@ -30,7 +30,8 @@ limit = 4/h
 RECORD_SIZES = {
     "bans": 24, "blobs": 4, "configs": 2413088, "control": 67928, "cpus": 295168, "crowd": 4194304,
     "decisions": 65632, "diverts": 104, "events": 0, "fleet": 1114160, "flows": 864,
-    "handshakes": 28, "kept_buckets": 72, "known_clients": 4, "listeners": 8, "meter_logs": 1024,
+    "handshakes": 28, "kept_buckets": 72, "known_clients": 4, "listeners": 8, "markers": 262144,
+    "meter_logs": 1024,
     "proven_buckets": 72, "sightings": 1966080, "span_blocks": 192, "spare_flows": 848,
     "spent_meters": 16, "unproven_buckets": 72,
 }

@@ -148,6 +148,24 @@ static void during_a_churn_old_and_new_clients_get_exactly_their_limit(void **st
     assert_int_equal(rig_send(&(struct description){"203.0.113.9", QUERY}, 10), 3);
 }
 
+static void clients_whose_marks_share_a_slot_are_all_known_in_a_churn(void **state)
+{
+    /* Enough for some fifteen pairs to meet in one of the slots. */
+    const unsigned clients = 3000;
+    char source[INET_ADDRSTRLEN];
+
+    (void)state;
+    rig_load(DNS "limit = 1/h\n");
+    for (unsigned round = 0; round < 2; round++) {
+        for (unsigned i = 0; i < clients; i++) {
+            snprintf(source, sizeof(source), "10.0.%u.%u", i >> 8 & 255, i & 255);
+            if (round)
+                begin_churn();
+            assert_int_equal(rig_send(&(struct description){source, QUERY}, 1), !round);
+        }
+    }
+}
+
 static void a_closed_rule_admits_no_stranger_during_a_churn(void **state)
 {
     (void)state;
@@ -260,6 +278,7 @@ int main(void)
         cmocka_unit_test(a_syn_sent_again_is_free_until_its_handshake_ends),
         cmocka_unit_test(forged_sources_at_ten_times_the_table_free_no_offender),
         cmocka_unit_test(during_a_churn_old_and_new_clients_get_exactly_their_limit),
+        cmocka_unit_test(clients_whose_marks_share_a_slot_are_all_known_in_a_churn),
         cmocka_unit_test(a_closed_rule_admits_no_stranger_during_a_churn),
         cmocka_unit_test(each_algorithm_admits_its_limit_and_no_more),
         cmocka_unit_test(the_addresses_of_a_prefix_share_its_bucket),
