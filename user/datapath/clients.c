@@ -72,7 +72,7 @@ static void pending_add_crowd(struct pending *pending, const struct instance *in
 
 static struct pending pending_read(const struct instance *instance)
 {
-    struct pending pending = {0};
+    struct pending pending = {must(malloc(sizeof(pending.items[0]))), 0};
     bool was_crowded = false;
 
     for (size_t i = 0; i < instance->cpu_count + DECISION_CALLERS; i++) {
