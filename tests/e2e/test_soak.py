@@ -22,6 +22,7 @@ from lab.packets import Path
 from lab.waiting import wait_until
 
 SECONDS = float(os.environ.get("SOAK_SECONDS", 10))
+FLOW_LINGERS_SECONDS = 160  # after its last packet, with one side closed
 RATE, BURST = 20, 20
 RULES = [f"[rule abuse]\nport = 80\npath = /abuse\nlimit = {RATE}/s\nburst = {BURST}\n",
          "[rule never]\nport = 80\npath = /never\nlimit = 0/s\n",
@@ -176,10 +177,11 @@ def test_nothing_is_corrupted_refused_exceeded_or_leaked(net, app, limiter, wire
                 connection.shutdown(socket.SHUT_RDWR)
         return entries("kept_buckets") == 0
 
-    # A withheld request is sent again for minutes, and its flow lingers after the last copy.
-    patience = 330 if SECONDS > 60 else 15
-    wait_until(nothing_counts_as_open, "open connections to be uncounted", patience)
+    wait_until(nothing_counts_as_open, "open connections to be uncounted",
+               330 if SECONDS > 60 else 15)
     if SECONDS > 60:
-        wait_until(lambda: entries("flows") == 0, "flows to end", patience)
+        # A withheld request would be sent again for minutes, and each copy keeps its flow alive.
+        net.client.ip("link set eth0 down")
+        wait_until(lambda: entries("flows") == 0, "flows to end", FLOW_LINGERS_SECONDS)
     wait_until(lambda: footprint(limiter)[0] <= descriptors, "descriptors to close")
     assert footprint(limiter)[1] < memory + 2048
