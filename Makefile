@@ -4,7 +4,7 @@ BUILD ?= build
 CLANG ?= clang
 BPFTOOL ?= $(shell PATH="$$PATH:/usr/sbin" command -v bpftool || echo bpftool)
 CFLAGS ?= -O2 -g
-VERSION := 0.1.0
+VERSION := 0.1.1
 
 LIBRARIES := libbpf inih jansson libmicrohttpd gnutls libmnl libevent_core libcrypto ncurses hiredis
 # Only hiredis 1.0 and later has TLS.
