@@ -310,7 +310,9 @@ INLINE int plain_version(const struct cursor *cursor)
                       !(ipv4->frag_off & bpf_htons(IPV4_MORE_FRAGMENTS | IPV4_FRAGMENT_OFFSET)))
                    ? 4
                    : 0;
-    return protocol == bpf_htons(ETH_P_IPV6) && has_ports(ipv6->nexthdr) ? 6 : 0;
+    if (protocol != bpf_htons(ETH_P_IPV6) || UNLIKELY((const void *)(ipv6 + 1) > cursor->end))
+        return 0;
+    return has_ports(ipv6->nexthdr) ? 6 : 0;
 }
 
 INLINE void parse_plain(struct packet *packet, struct cursor *cursor, int version)

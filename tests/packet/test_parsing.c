@@ -1,5 +1,7 @@
 /* Which frames a rule or a list sees, however they are dressed. */
 
+#include <bpf/bpf.h>
+
 #include "rig.h"
 
 #define V4 "203.0.113.7"
@@ -46,6 +48,19 @@ static void nothing_carries_a_syn_past_a_rule(void **state)
     (void)state;
     rig_load("[rule web]\nport = 80\ncount = connections\nlimit = 0/s\naction = drop\n");
     check_rows(rows, LENGTH_OF(rows));
+}
+
+/* Only XDP takes so short a frame in a test run. */
+static void a_frame_that_ends_within_its_ipv6_header_is_unreadable(void **state)
+{
+    struct frame frame = frame_build(&(struct description){V6, SYN, .to_port = 80});
+    LIBBPF_OPTS(bpf_test_run_opts, run, .data_in = frame.bytes, .data_size_in = 46);
+
+    (void)state;
+    rig_load("[rule web]\nport = 80\ncount = packets\nlimit = 10/h\n");
+    assert_int_equal(bpf_prog_test_run_opts(instance_program(rig_instance, "xdp_gate"), &run), 0);
+    assert_int_equal(run.retval, XDP_DROP);
+    assert_int_equal(rig_tally(TALLY_UNREADABLE), 1);
 }
 
 static const struct row vital[] = {
@@ -105,6 +120,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(nothing_carries_a_syn_past_a_rule),
+        cmocka_unit_test(a_frame_that_ends_within_its_ipv6_header_is_unreadable),
         cmocka_unit_test(the_strictest_rule_keeps_the_network_and_ssh_working),
         cmocka_unit_test(the_deny_list_keeps_the_network_working_and_nothing_else),
         cmocka_unit_test(a_rule_with_an_address_sees_only_that_destination),
