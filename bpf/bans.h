@@ -84,14 +84,11 @@ STAGE int ban_client(struct workspace *work, u32 slot)
 /* Counts a refusal of the question's client, whose address must be proven. */
 STAGE int add_strike(struct workspace *work, u32 slot)
 {
-    if (!work)
-        return 0;
-    const struct control *control = the_control();
-    const struct config *config = config_of(work);
+    struct scene scene;
 
-    if (!control || !config)
+    if (!work || !find_scene(work, &scene))
         return 0;
-    const struct rule *rule = rule_at(config, slot);
+    const struct rule *rule = rule_at(scene.config, slot);
     struct claim *claim = &work->side_claim;
 
     if (!rule->ban_seconds || rule->action == ACTION_LOG ||
@@ -102,7 +99,8 @@ STAGE int add_strike(struct workspace *work, u32 slot)
     claim->quota = slot;
     claim->table = TABLE_PROVEN;
     claim->key =
-        bucket_key(&control->seed, &claim->client, quota_at(config, slot)->salt) ^ SALT_STRIKES;
+        bucket_key(&scene.control->seed, &claim->client, quota_at(scene.config, slot)->salt) ^
+        SALT_STRIKES;
     work->question.stage = STAGE_REQUEST;
     work->question.cost = 1;
     if (take_cost(work, &bucket_of(work, claim, true)->meter, NULL, &rule->ban_after) ||

@@ -98,25 +98,21 @@ STAGE int cache_listed(struct workspace *work, u32 what)
 /* Counts the ruling's refusal as a drop, and drops the like for as long as it would refuse. */
 STAGE int drop_refused(struct workspace *work)
 {
-    if (!work)
-        return 0;
-    const struct control *control = the_control();
-    const struct config *config = config_of(work);
-    struct cpu *cpu = cpu_of(work);
-    const struct ruling *ruling = &work->ruling;
+    struct scene scene;
 
-    if (!control || !config || !cpu)
+    if (!work || !find_scene(work, &scene))
         return 0;
-    count_refusal_in(work, config, VERDICT_DROP);
+    const struct ruling *ruling = &work->ruling;
+    count_refusal_in(work, scene.config, VERDICT_DROP);
     /* A refusal with no wait is a lost race, which says nothing of the next packet. */
     if (work->question.stage == STAGE_OPEN || !ruling->reading.wait_ns)
         return 0;
-    const struct quota *quota = quota_at(config, ruling->quota);
+    const struct quota *quota = quota_at(scene.config, ruling->quota);
 
-    price_claim(work, rule_at(config, quota->rule));
-    u32 ticks = ticks_to_drop(work, quota, control);
+    price_claim(work, rule_at(scene.config, quota->rule));
+    u32 ticks = ticks_to_drop(work, quota, scene.control);
     enum verdict_scope scope = work->question.stage == STAGE_PACKET ? DROPS_ALL : DROPS_SYNS;
-    struct cached_verdict *verdict = cache_verdict(work, cpu, ticks, scope);
+    struct cached_verdict *verdict = cache_verdict(work, scene.cpu, ticks, scope);
 
     if (verdict) {
         verdict->bucket = ruling->bucket;

@@ -172,7 +172,7 @@ INLINE int exchange_spending(enum fleet_step step)
     exchange.control = the_control();
     if (!exchange.shared || !exchange.control)
         return 0;
-    exchange.config = bpf_map_lookup_elem(&configs, &(u32){exchange.control->generation & 1});
+    exchange.config = config_in(exchange.control->generation);
     if (!exchange.config)
         return 0;
     exchange.fold.at.now_ns = bpf_ktime_get_ns();

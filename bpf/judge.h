@@ -19,8 +19,8 @@ INLINE bool is_ready(const struct workspace *work, const struct account *account
 }
 
 /*
- * Checks and charges in one call, for the usual case of a few token buckets that have room. False
- * decides nothing, but a lost race leaves claims to refund.
+ * Checks and charges in one call, for the usual case of a few token buckets that have room.
+ * Returns an enum attempt. Its refusal decides nothing, and a lost race leaves claims to refund.
  */
 STAGE int charge_few(struct workspace *work)
 {
@@ -29,7 +29,7 @@ STAGE int charge_few(struct workspace *work)
     struct account accounts[FEW_CLAIMS] = {0};
 
     if (!walk.config || !cpu)
-        return false;
+        return ATTEMPT_REFUSED;
 #pragma unroll
     for (u32 i = 0; i < FEW_CLAIMS; i++) {
         if (i >= work->ruling.claims)
@@ -38,7 +38,7 @@ STAGE int charge_few(struct workspace *work)
 
         accounts[i] = ready_account(work->now.now_ns, cpu, visit.quota, visit.claim);
         if (!is_ready(work, &accounts[i], &visit.quota->rate))
-            return false;
+            return ATTEMPT_REFUSED;
     }
 #pragma unroll
     for (u32 i = 0; i < FEW_CLAIMS; i++) {
@@ -49,13 +49,11 @@ STAGE int charge_few(struct workspace *work)
         struct visit visit = visit_claim(&walk, i);
 
         if (!meter_take_tokens(&accounts[i].bucket->meter, &visit.quota->rate, work->question.cost,
-                               work->now.now_ns)) {
-            work->ruling.lost_race = true;
-            return false;
-        }
+                               work->now.now_ns))
+            return ATTEMPT_LOST;
         note_taken(work, visit.rule, visit.claim, accounts[i].bucket);
     }
-    return true;
+    return ATTEMPT_ADMITTED;
 }
 
 INLINE bool charge_all(struct workspace *work, const struct config *config)
@@ -63,9 +61,11 @@ INLINE bool charge_all(struct workspace *work, const struct config *config)
     const struct ruling *ruling = &work->ruling;
 
     if (LIKELY(ruling->claims <= FEW_CLAIMS && !ruling->is_unusual)) {
-        if (LIKELY(charge_few(work)))
+        enum attempt attempt = charge_few(work);
+
+        if (LIKELY(attempt == ATTEMPT_ADMITTED))
             return true;
-        if (ruling->lost_race)
+        if (attempt == ATTEMPT_LOST)
             visit_claims(work, config, refund_each);
     }
     if (ruling->claims > 1)
@@ -98,53 +98,42 @@ INLINE bool settle_claims(struct workspace *work, const struct config *config)
  */
 STAGE int judge_by_all(struct workspace *work)
 {
-    if (!work)
-        return true;
-    const struct control *control = the_control();
-    const struct config *config = config_of(work);
+    struct scene scene;
 
-    if (!control || !config)
+    if (!work || !find_scene(work, &scene))
         return true;
-    gather_claims(work, config);
-    struct cpu *cpu = cpu_of(work);
-
-    if (!cpu)
-        return true;
-    set_clock(work, control, cpu,
+    gather_claims(work, scene.config);
+    set_clock(work, &scene,
               work->ruling.claims && work->ruling.coarse_claims == work->ruling.claims);
-    return settle_claims(work, config);
+    return settle_claims(work, scene.config);
 }
 
 /* The same steps as judge_by_all(), with no loops, for the usual case of one rule. */
 STAGE int judge_by_one(struct workspace *work, u32 slot)
 {
-    if (!work)
-        return true;
-    const struct control *control = the_control();
-    const struct config *config = config_of(work);
-    struct cpu *cpu = cpu_of(work);
+    struct scene scene;
 
-    if (!control || !config || !cpu)
+    if (!work || !find_scene(work, &scene))
         return true;
     struct claim *claim = &work->claims[0];
-    const struct rule *rule = rule_at(config, slot);
+    const struct rule *rule = rule_at(scene.config, slot);
 
     clear_ruling(work);
     if (!rule_applies(work, rule))
         return true;
     work->ruling.claims = 1;
-    stake_claim(work, control, config, slot, claim);
+    stake_claim(work, scene.control, scene.config, slot, claim);
     price_claim(work, rule);
-    const struct quota *quota = quota_at(config, claim->quota);
+    const struct quota *quota = quota_at(scene.config, claim->quota);
 
-    set_clock(work, control, cpu, quota->coarse);
-    if (!is_in_churn(work->now.now_ns, cpu, claim) || !passes_as_stranger(work, quota, claim))
+    set_clock(work, &scene, quota->coarse);
+    if (!is_in_churn(work->now.now_ns, scene.cpu, claim) || !passes_as_stranger(work, quota, claim))
         charge_claim(work, rule, &quota->rate, claim);
     if (work->ruling.refused)
         return false;
     if (UNLIKELY(claim->as_known_client) && !claim->refused)
         charge_other_bucket(work, claim, &quota->rate);
-    count_admitted(work, cpu, claim, slot);
+    count_admitted(work, scene.cpu, claim, slot);
     return true;
 }
 
@@ -198,20 +187,17 @@ INLINE void count_proven_refusal(struct workspace *work, u32 verdict)
 /* The packet's sender has completed a handshake. */
 STAGE int recognise_client(struct workspace *work, bool was_newcomer)
 {
-    if (!work)
-        return 0;
-    const struct control *control = the_control();
-    const struct config *config = config_of(work);
+    struct scene scene;
 
-    if (!control || !config)
+    if (!work || !find_scene(work, &scene))
         return 0;
-    read_clock(work, control);
+    read_clock(work, scene.control);
     remember_client(work);
     if (!was_newcomer)
         return 0;
     /* Its SYN has turned out to be real traffic. */
     ask_about_packet(work, STAGE_CONNECTION);
-    gather_claims(work, config);
-    visit_claims(work, config, recognise_each);
+    gather_claims(work, scene.config);
+    visit_claims(work, scene.config, recognise_each);
     return 0;
 }

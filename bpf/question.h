@@ -26,11 +26,12 @@ INLINE void read_clock(struct workspace *work, const struct control *control)
 }
 
 /* A bucket that holds several ticks of refill loses nothing by being filled tick by tick. */
-INLINE void set_clock(struct workspace *work, const struct control *control, struct cpu *cpu,
-                      bool coarse)
+INLINE void set_clock(struct workspace *work, const struct scene *scene, bool coarse)
 {
-    work->now.now_ns = coarse ? coarse_now(cpu) : bpf_ktime_get_ns();
-    work->now.wall_offset_ns = control->wall_offset_ns;
+    if (coarse)
+        work->now = (struct instant){coarse_now(scene->cpu), scene->control->wall_offset_ns};
+    else
+        read_clock(work, scene->control);
 }
 
 /* A packet costs one rule its size and another its number. */

@@ -74,10 +74,9 @@ struct ruling {
     u8 table;
     u8 verdict; /* enum verdict: the one that is being counted */
     bool refused;
-    bool drops;      /* a rule that refused has `action = drop` */
-    bool newcomer;   /* a global rule does not know this client yet */
-    bool is_unusual; /* a claim is a dry run, or not on a token bucket */
-    bool lost_race;
+    bool drops;        /* a rule that refused has `action = drop` */
+    bool newcomer;     /* a global rule does not know this client yet */
+    bool is_unusual;   /* a claim is a dry run, or not on a token bucket */
     bool is_uncounted; /* an open connection was admitted, but a rule has yet to count it */
 };
 
