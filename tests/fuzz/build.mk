@@ -2,7 +2,10 @@
 
 FUZZERS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/fuzz/fuzz_*.c))
 FUZZ_HELPERS := $(filter-out tests/fuzz/fuzz_%,$(wildcard tests/fuzz/*.c))
-FUZZ_OBJECTS := $(patsubst %.c,$(BUILD)/fuzzed/%.o,$(wildcard user/rules/*.c) $(FUZZ_HELPERS))
+FLEET_READERS := $(patsubst %,user/agent/fleet_%.c,access bans notes redis spending tls) \
+	user/datapath/clock.c user/datapath/keys.c
+FUZZ_OBJECTS := $(patsubst %.c,$(BUILD)/fuzzed/%.o,\
+	$(wildcard user/rules/*.c) $(FLEET_READERS) $(FUZZ_HELPERS))
 
 .PHONY: fuzzers
 fuzzers: $(FUZZERS)
